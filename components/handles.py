@@ -1,0 +1,42 @@
+"""The resources of the dynamic provider."""
+
+from collections.abc import Mapping
+
+import pulumi
+
+from trainstack.launch.plan import Launch
+from trainstack.launch.site import Site
+from trainstack.provider import Provider
+from trainstack.runner.folder import FORMAT
+
+
+def _properties(kind: str, name: str, site: Site) -> dict[str, object]:
+    return {"format": str(FORMAT), "kind": kind, "name": name, "location": site.location.model_dump_json()}
+
+
+class RunHandle(pulumi.dynamic.Resource, module="trainstack", name="Run"):
+    """Creating it stages a run. Deleting it returns when the run's processes are gone."""
+
+    def __init__(
+        self,
+        name: str,
+        launch: Launch,
+        site: Site,
+        secrets: Mapping[str, pulumi.Input[str]],
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        props = _properties("run", launch.receipt.name, site)
+        if launch.spec:
+            props["spec"] = launch.spec.model_dump_json()
+        if launch.archive:
+            props["archive"] = str(launch.archive)
+        if secrets:
+            props["secrets"] = pulumi.Output.secret(dict(secrets))
+        super().__init__(Provider(), name, props, opts)
+
+
+class StackHandle(pulumi.dynamic.Resource, module="trainstack", name="Runs"):
+    """Deleting it stops whichever of the stack's runs Pulumi's state has missed."""
+
+    def __init__(self, name: str, site: Site, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__(Provider(), name, _properties("stack", site.scope, site), opts)

@@ -1,0 +1,123 @@
+"""The Pulumi program: composes the components from a stack's config."""
+
+import json
+import os
+from pathlib import Path
+
+import pulumi
+
+from trainstack.config import sources
+from trainstack.config.load import Loaded, load
+from trainstack.errors import Findings, TrainstackError
+from trainstack.launch.plan import Plan, plan
+from trainstack.launch.receipt import Note, Receipt
+from trainstack.launch.site import Site, find_site
+from trainstack.project import Project
+
+from . import engine, messages, train_job
+from .handles import StackHandle
+from .train_job import TrainJob, TrainJobArgs
+
+
+def main() -> None:
+    """What a stack launched is known only from its own outputs, so everything waits for those."""
+    stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
+    earlier = pulumi.StackReference("self", stack).outputs
+    outputs = pulumi.Output.unsecret(earlier).apply(lambda found: _update((found or {}).get("receipt")))
+    for name in ("runs", "run", "receipt"):
+        pulumi.export(name, outputs[name])
+
+
+def _read_config(project: Project, findings: Findings) -> Loaded:
+    secret_keys = json.loads(os.environ.get("PULUMI_CONFIG_SECRET_KEYS") or "[]")
+    path = engine.config_file() or project.stack_file(pulumi.get_stack())
+    return load(
+        sources.from_engine(pulumi.runtime.get_config_env(), secret_keys, path, project.name), findings
+    )
+
+
+def _forced(loaded: Loaded, earlier: Receipt | None) -> set[str]:
+    """The ids of the runs that `--replace` names."""
+    ids = {request.id for request in loaded.requests} | {run.id for run in (earlier.runs if earlier else ())}
+    if any(engine.selects("--target-replace", train_job.urns(run_id)) for run_id in ids):
+        raise TrainstackError(
+            "--target-replace would replace only a part of a run. Use --replace with that URN."
+        )
+    return {run_id for run_id in ids if engine.selects("--replace", train_job.urns(run_id))}
+
+
+def _update(stored: str | None) -> pulumi.Output[dict[str, object]]:
+    findings = Findings()
+    with messages.plain_errors():
+        project, stack = Project.find() or Project(Path.cwd()), pulumi.get_stack()
+        earlier, note = Receipt.parse(stored) if stored else None, Note.read(project, stack)
+        loaded = _read_config(project, findings)
+        # A first update that failed wrote no outputs, but may have launched something.
+        known = earlier or (note.receipt if note and note.pending else None)
+        try:
+            site = find_site(loaded.config, project, stack, findings, known)
+            forced = _forced(loaded, earlier)
+            planned = plan(loaded.requests, site, earlier, findings, may_stop=loaded.may_stop, forced=forced)
+            survey = None
+            if site.layout:
+                from .platform import survey_cluster
+
+                survey = survey_cluster(site, findings)
+                survey.check_runs((one.request, one.spec) for one in planned.launches if one.new and one.spec)
+        finally:
+            messages.report(findings)
+        receipt = Receipt(
+            owner=site.owner,
+            scope=site.scope,
+            location=site.location,
+            karpenter=bool(site.layout and site.layout.karpenter),
+            runs=tuple(launch.receipt for launch in planned.launches),
+        )
+        note = _begin(site, planned, receipt, note)
+
+    secrets = {name: pulumi.Output.secret(value) for name, value in loaded.config.secrets.items()}
+    platform, opts = [], pulumi.ResourceOptions()
+    if survey:
+        from .platform import Platform, PlatformArgs
+
+        platform = [Platform("platform", PlatformArgs(site, secrets, survey))]
+        opts = pulumi.ResourceOptions(providers=[platform[0].provider])
+    handle = StackHandle("runs", site, pulumi.ResourceOptions(depends_on=[*platform]))
+    jobs = [
+        TrainJob(one.request.id, TrainJobArgs(one, site, secrets, [handle]), opts) for one in planned.launches
+    ]
+    done = pulumi.Output.all(handle.urn, *(job.run_name for job in jobs))
+    return done.apply(lambda _: _finish(site, note))
+
+
+def _begin(site: Site, planned: Plan, receipt: Receipt, earlier: Note | None) -> Note:
+    launched = [launch.spec for launch in planned.launches if launch.to_submit and launch.spec]
+    last = earlier.last if earlier and earlier.receipt.location.same_place(site.location) else None
+    held = receipt.runs[-1].name if receipt.runs else None
+    note = Note(receipt=receipt, last=launched[-1].name if launched else last or held, pending=True)
+    if pulumi.runtime.is_dry_run():
+        for spec in launched:
+            messages.preview(spec)
+        for one in planned.dropped:
+            if one.live:
+                pulumi.log.warn(f"Will stop {one.receipt.name}, which is live. Its checkpoints stay.")
+        return note
+    note.write(site.project, site.stack)
+    for one in planned.dropped:
+        if not one.in_outputs:  # Pulumi's state may lack it too, and then nothing else would stop it
+            one.target.release(one.receipt.name)
+    return note
+
+
+def _finish(site: Site, note: Note) -> dict[str, object]:
+    if not pulumi.runtime.is_dry_run():
+        note.model_copy(update={"pending": False}).write(site.project, site.stack)
+    runs = [
+        {"name": run.name, "target": site.location.target, "profile": run.profile, "commit": run.commit or ""}
+        for run in note.receipt.runs
+    ]
+    return {
+        "runs": runs,
+        "run": runs[0]["name"] if len(runs) == 1 else None,
+        "receipt": note.receipt.model_dump_json(),
+    }

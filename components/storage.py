@@ -1,0 +1,91 @@
+"""A namespace and its claims. They outlive `destroy`, and the next `up` takes them back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pulumi
+from pulumi_kubernetes.core import v1 as core
+
+from trainstack.config.models import Claims, S3Config, VolumesConfig
+from trainstack.targets.kubernetes.kinds import MANAGED, without_empty
+from trainstack.targets.kubernetes.platform import MOUNTS, claim_names
+from trainstack.units import show_mebibytes
+
+# A claim may wait for its first pod, and another stack in the namespace may have sized it last.
+CLAIM_ANNOTATIONS = {"pulumi.com/skipAwait": "true", "pulumi.com/patchForce": "true"}
+NOMINAL_SIZE = "1Gi"  # required of a bucket mount, and ignored
+
+
+@dataclass(frozen=True)
+class StorageArgs:
+    namespace: str
+    create_namespace: bool = True
+    volumes: VolumesConfig = field(default_factory=VolumesConfig)
+    storage_class: str | None = None
+    existing: Claims = field(default_factory=Claims)
+    # By mount, for claims that an earlier update made: spec fields to keep as they are.
+    taken_back: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+class Storage(pulumi.ComponentResource):
+    """Its provider needs `upsert_existing_objects`, to take retained objects back."""
+
+    claims: dict[str, str]
+
+    def __init__(self, name: str, args: StorageArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("trainstack:index:Storage", name, None, opts)
+        self._namespace = args.namespace
+        self._retained = pulumi.ResourceOptions(parent=self, retain_on_delete=True)
+        self.claims = claim_names(args.existing.model_dump(), args.volumes.s3)
+        if args.create_namespace:
+            metadata: Any = {"name": args.namespace, "labels": MANAGED}
+            namespace = core.Namespace(name, metadata=metadata, opts=self._retained)
+            self._retained = self._retained.merge(pulumi.ResourceOptions(depends_on=[namespace]))
+        for mount in MOUNTS:
+            if not getattr(args.existing, mount):
+                spec = {
+                    "accessModes": [args.volumes.access_mode],
+                    "storageClassName": args.storage_class,
+                    "resources": {"requests": {"storage": show_mebibytes(getattr(args.volumes, mount))}},
+                    **args.taken_back.get(mount, {}),
+                }
+                self._claim(f"{name}-{mount}", self.claims[mount], without_empty(spec))
+        if args.volumes.s3.bucket and not args.existing.s3:
+            self._bucket(f"{name}-s3", self.claims["s3"], args.volumes.s3)
+        self.register_outputs({"claims": self.claims})
+
+    def _claim(self, name: str, claim: str, spec: Any) -> None:
+        metadata: Any = {
+            "name": claim,
+            "namespace": self._namespace,
+            "labels": MANAGED,
+            "annotations": CLAIM_ANNOTATIONS,
+        }
+        core.PersistentVolumeClaim(name, metadata=metadata, spec=spec, opts=self._retained)
+
+    def _bucket(self, name: str, claim: str, s3: S3Config) -> None:
+        volume = f"{claim}-{self._namespace}"
+        options = ["allow-delete", "allow-overwrite", "allow-other"]
+        options += [f"region {s3.region}"] if s3.region else []
+        options += [f"prefix {s3.prefix.strip('/')}/"] if s3.prefix else []
+        shared = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+        metadata: Any = {"name": volume, "labels": MANAGED, "annotations": {"pulumi.com/skipAwait": "true"}}
+        spec: Any = {
+            **shared,
+            "capacity": {"storage": NOMINAL_SIZE},
+            "persistentVolumeReclaimPolicy": "Retain",
+            "claimRef": {"namespace": self._namespace, "name": claim},
+            "mountOptions": options,
+            "csi": {
+                "driver": "s3.csi.aws.com",
+                "volumeHandle": volume,
+                "volumeAttributes": {"bucketName": s3.bucket},
+            },
+        }
+        core.PersistentVolume(name, metadata=metadata, spec=spec, opts=self._retained)
+        self._claim(
+            name,
+            claim,
+            {**shared, "volumeName": volume, "resources": {"requests": {"storage": NOMINAL_SIZE}}},
+        )

@@ -1,0 +1,1 @@
+"""Config, profiles, targets, the in-job runner and the CLI: everything that needs no Pulumi engine."""

@@ -1,0 +1,1 @@
+"""The `trainstack` command: what Pulumi has no verb for."""

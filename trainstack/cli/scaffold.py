@@ -1,0 +1,126 @@
+"""`trainstack init`: adds to a folder whatever a ready project needs and it lacks."""
+
+import os
+import secrets
+import shlex
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+from ..errors import TrainstackError
+from ..project import Project, shipped
+
+PROJECT = """\
+name: trainstack
+description: Provisions a GPU training platform and runs training jobs on it
+runtime:
+  name: python
+  options:
+    virtualenv: .venv
+stackConfigDir: stacks
+# State stays in stacks/.pulumi. A team points this at a shared bucket instead.
+backend:
+  url: file://./stacks
+"""
+FILES = {
+    "Pulumi.yaml": PROJECT,
+    "__main__.py": "from trainstack.components.program import main\n\nmain()\n",
+    "profiles/README.md": "Each YAML file here is a hardware profile, and replaces a built-in one of its name.\n",
+}
+IGNORED = (".venv", ".trainstack/", "stacks/*", "!stacks/Pulumi.example-*.yaml", "__pycache__/")
+ENV = """\
+# Written by `trainstack init`. Source it in each new shell.
+export PATH={path}:"$PATH"
+if [ -z "${{PULUMI_CONFIG_PASSPHRASE+set}}${{PULUMI_CONFIG_PASSPHRASE_FILE-}}" ] ||
+   [ "${{PULUMI_CONFIG_PASSPHRASE_FILE-}}" = "${{TRAINSTACK_PASSPHRASE_FILE-none}}" ]; then
+  export PULUMI_CONFIG_PASSPHRASE_FILE={passphrase} TRAINSTACK_PASSPHRASE_FILE={passphrase}
+fi
+# Fetch a provider plugin only when a stack uses it.
+export PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION=true TRAINSTACK_FETCH_PLUGINS=true
+"""
+
+
+def _write_files(root: Path) -> None:
+    existing = Project.find(root)
+    if existing and existing.root == root and existing.name != "trainstack":
+        raise TrainstackError(f"{root} holds the Pulumi project {existing.name}. Choose another folder.")
+    if not (root / "Pulumi.yaml").exists():
+        if (root / "__main__.py").exists():
+            raise TrainstackError(f"{root} has a __main__.py of its own. Choose another folder.")
+        examples = {
+            f"stacks/{path.name}": path.read_text() for path in shipped("stacks").glob("Pulumi.example-*")
+        }
+        for name, text in reversed((FILES | examples).items()):  # Pulumi.yaml last: it marks the rest as done
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            if not (root / name).exists():
+                (root / name).write_text(text)
+    ignore = root / ".gitignore"
+    text = ignore.read_text(errors="replace") if ignore.exists() else ""
+    if missing := [line for line in IGNORED if line not in text.splitlines()]:
+        with ignore.open("a") as file:
+            file.write("\n" * bool(text and not text.endswith("\n")) + "\n".join(missing) + "\n")
+
+
+def _link_environment(root: Path) -> None:
+    """Pulumi runs the program in .venv, so that must be an environment with this package."""
+    link = root / ".venv"
+    if link.is_symlink() and not link.exists():
+        link.unlink()
+    if link.exists():
+        if link.resolve() != Path(sys.prefix).resolve():
+            python = shutil.which("python", path=link / "bin")
+            if (
+                not python
+                or subprocess.run([python, "-I", "-c", "import trainstack"], capture_output=True).returncode
+            ):
+                raise TrainstackError(f"{link} lacks trainstack. Install it there, or choose another folder.")
+    elif sys.prefix != sys.base_prefix:
+        link.symlink_to(sys.prefix)
+    else:
+        venv.create(link, system_site_packages=True, symlinks=True)
+
+
+def _write_env(project: Project, pulumi: str) -> Path:
+    private = project.make_private()
+    passphrase = private / "passphrase"
+    if not passphrase.exists():
+        with open(passphrase, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(secrets.token_urlsafe(32))
+    folders = [project.root / ".venv" / "bin", Path(pulumi).parent]
+    path = shlex.quote(os.pathsep.join(map(str, folders)))
+    (private / "env").write_text(ENV.format(path=path, passphrase=shlex.quote(str(passphrase))))
+    return private / "env"
+
+
+def init(folder: Path, stack: str) -> None:
+    pulumi = shutil.which("pulumi")
+    if pulumi is None:
+        raise TrainstackError(
+            "The Pulumi CLI is not on PATH. Install it: https://www.pulumi.com/docs/install/"
+        )
+    root = folder.expanduser().resolve()
+    _write_files(root)
+    _link_environment(root)
+    project = Project.find(root)
+    assert project
+    env = _write_env(project, pulumi)
+    select = [
+        "sh",
+        "-c",
+        '. "$0" && exec pulumi stack select --create --non-interactive -- "$1"',
+        str(env),
+        stack,
+    ]
+    done = subprocess.run(select, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode:
+        raise TrainstackError(f"Pulumi could not select stack {stack}: {done.stderr.strip()}")
+    enter = "" if root == Path.cwd().resolve() else f"cd {shlex.quote(str(folder))} && "
+    print(
+        f"{root} is ready, with stack {stack}. Next:\n\n"
+        f"  {enter}. .trainstack/env\n"
+        "  pulumi up                                         # provision\n"
+        "  pulumi config set run.repo org/repo && pulumi up  # launch\n"
+        "  pulumi destroy                                    # kill"
+    )

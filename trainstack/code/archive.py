@@ -1,0 +1,118 @@
+"""Writes and inspects code archives. Equal files give an equal digest, whatever their dates."""
+
+import gzip
+import hashlib
+import os
+import posixpath
+import stat
+import tarfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Literal, cast
+
+from ..errors import InvalidError
+from ..runner.files import scratch_name
+
+MAX_BYTES = 1 << 30
+MAX_FILES = 100_000
+MODIFIED = 946_684_800  # the year 2000: tools that build zip files refuse dates before 1980
+
+
+class _Hasher:
+    def __init__(self, sink: gzip.GzipFile | None) -> None:
+        self.hash = hashlib.sha256()
+        self.sink = sink
+
+    def write(self, data: bytes) -> int:
+        self.hash.update(data)
+        return self.sink.write(data) if self.sink else len(data)
+
+
+def _members(root: Path, names: Iterable[str]) -> list[tarfile.TarInfo]:
+    members, total = [], 0
+    for name in sorted(set(names)):
+        try:
+            found = os.lstat(root / name)
+        except (FileNotFoundError, NotADirectoryError):
+            continue  # tracked, but deleted since
+        member = tarfile.TarInfo(name)
+        member.mtime, member.mode = MODIFIED, 0o755 if found.st_mode & stat.S_IXUSR else 0o644
+        if stat.S_ISLNK(found.st_mode):
+            member.type, member.linkname = tarfile.SYMTYPE, os.readlink(root / name)
+        elif stat.S_ISREG(found.st_mode):
+            member.size = found.st_size
+        else:
+            continue
+        members.append(member)
+        total += member.size
+        if total > MAX_BYTES or len(members) > MAX_FILES:
+            largest = max(members, key=lambda one: one.size)
+            raise InvalidError(
+                f"more than 1 GiB or {MAX_FILES:,} files of code (the largest so far is {largest.name})",
+                "list data and outputs in .gitignore, and keep datasets in the data folder.",
+            )
+    return members
+
+
+def _stream(root: Path, members: list[tarfile.TarInfo], sink: gzip.GzipFile | None) -> str:
+    hasher = _Hasher(sink)
+    with tarfile.open(fileobj=cast(IO[bytes], hasher), mode="w|", bufsize=1 << 16) as tar:
+        for member in members:
+            if member.isreg():
+                with (root / member.name).open("rb") as file:
+                    tar.addfile(member, file)
+            else:
+                tar.addfile(member)
+    return hasher.hash.hexdigest()
+
+
+def digest_of(root: Path, names: Iterable[str]) -> str:
+    return _stream(root, _members(root, names), None)
+
+
+def pack(root: Path, names: Iterable[str], folder: Path) -> Path:
+    """Write `folder/<digest>.tar.gz`."""
+    members = _members(root, names)
+    scratch = scratch_name(folder / "archive")
+    try:
+        with scratch.open("wb") as file, gzip.GzipFile("", "wb", 1, file, mtime=0) as sink:
+            digest = _stream(root, members, sink)
+        return scratch.replace(folder / f"{digest}.tar.gz")
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+class Contents:
+    def __init__(self, archive: Path | None) -> None:
+        self._links: dict[str, str] = {}
+        self.files: set[str] = set()
+        if archive:
+            with tarfile.open(archive, "r:gz") as tar:
+                for member in tar:
+                    if member.issym():
+                        self._links[member.name] = member.linkname
+                    else:
+                        self.files.add(member.name)
+
+    def look_up(self, path: str) -> Literal["file", "folder", "missing", "outside"]:
+        """What a job would find at a path, following links as it would."""
+        resolved: list[str] = []
+        pending, followed = path.split("/"), 0
+        while pending:
+            part = pending.pop(0)
+            link = self._links.get(posixpath.join(*resolved, part))
+            if (part == ".." and not resolved) or (link and link.startswith("/")):
+                return "outside"
+            if link:
+                followed += 1
+                if followed > 40:
+                    return "missing"
+                pending[:0] = link.split("/")
+            elif part == "..":
+                resolved.pop()
+            elif part not in ("", "."):
+                resolved.append(part)
+        name = "/".join(resolved)
+        if name in self.files:
+            return "file"
+        return "folder" if any(file.startswith(f"{name}/") for file in self.files) else "missing"

@@ -1,0 +1,125 @@
+"""From `run.repo` and `run.ref` to an archive in the launcher's staging folder."""
+
+import contextlib
+import re
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import InvalidError
+from ..identity import digest
+from ..project import home
+from ..runner import files
+from ..spec import CodeSpec
+from . import archive, remote, snapshot
+from .git import Git, GitError
+
+KEEP_STAGED = 3 * 86400
+
+
+@dataclass(frozen=True)
+class Source:
+    url: str
+    folder: Path | None = None  # snapshot this, instead of checking out `url`
+    subfolder: str = ""
+
+
+def _find(repo: str, ref: str | None, base: Path) -> Source:
+    if re.match(r"[a-zA-Z][\w+.-]*://|[\w.@-]+:(?!:)", repo):
+        return Source(repo)
+    folder = (base / Path(repo).expanduser()).resolve()
+    if folder.is_dir():
+        git = Git()
+        if git.ask("rev-parse", "--is-bare-repository", cwd=folder) == "true":
+            return Source(str(folder))
+        if ref is None:
+            return Source(str(folder), folder)
+        top = git.ask("rev-parse", "--show-toplevel", cwd=folder)
+        if top is None:
+            raise remote.UnknownRefError(
+                f"{folder} is no git repository", "remove it, to run the folder as it is."
+            )
+        return Source(top, subfolder=str(folder.relative_to(Path(top).resolve())))
+    if folder.exists():
+        raise InvalidError("a file, not a folder", "give its folder here, and the file as run.script.")
+    if re.fullmatch(r"\w[\w-]*/[\w.-]+", repo):
+        return Source(f"https://github.com/{repo.removesuffix('.git')}.git")
+    raise InvalidError(f"no folder at {folder}", "give a folder, a git URL, or org/repo for GitHub.")
+
+
+def _staging() -> Path:
+    """Holds copies only: a launch takes its archive to the target."""
+    folder = home() / "staging"
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    for path in folder.iterdir():
+        with contextlib.suppress(OSError):
+            if path.stat().st_mtime < time.time() - KEEP_STAGED:
+                path.unlink()
+    return folder
+
+
+def _check_out(git: Git, source: Source, pinned: remote.Pin) -> tuple[str, Path]:
+    staging = _staging()
+    memo = staging / f"{digest(source.url, source.subfolder, pinned.commit, length=32)}.json"
+    known = files.read(memo)  # `pulumi up` runs the program twice
+    if known and (staging / known["archive"]).exists():
+        (staging / known["archive"]).touch()
+        return known["commit"], staging / known["archive"]
+    with tempfile.TemporaryDirectory() as scratch:
+        commit = remote.check_out(git, source.url, pinned, Path(scratch))
+        root = Path(scratch, source.subfolder)
+        if not root.is_dir():
+            raise remote.UnknownRefError(f"it has no folder {source.subfolder}", "use a ref that has.")
+        names = git.run("ls-files", "-z", "--recurse-submodules", cwd=root).split("\0")
+        path = archive.pack(root, filter(None, names), staging)
+    files.write(memo, {"commit": commit, "archive": path.name})
+    return commit, path
+
+
+def stage(repo: str, ref: str | None, credentials: str | None, base: Path) -> tuple[CodeSpec, Path]:
+    source = _find(repo, ref, base)
+    git = Git(source.url, credentials)
+    commit: str | None
+    try:
+        if source.folder:
+            ref, commit, modified = snapshot.position(git, source.folder)
+            path = archive.pack(source.folder, snapshot.list_files(git, source.folder), _staging())
+        else:
+            pinned = remote.pin(git, source.url, ref)
+            ref, modified = pinned.ref, False
+            commit, path = _check_out(git, source, pinned)
+    except GitError as error:
+        fix = f"check that `git ls-remote {source.url}` works here without a prompt."
+        if source.url != repo and source.url.startswith("https://"):
+            fix += f" (There is no folder {base / repo}, so it was taken for a GitHub repo.)"
+        raise InvalidError(f"git cannot read it: {error}", fix) from None
+    except OSError as error:
+        raise InvalidError(
+            f"it cannot be packed: {error}", "correct that, or list the file in .gitignore."
+        ) from None
+    code = CodeSpec(
+        url=source.url,
+        ref=ref,
+        commit=commit,
+        snapshot=source.folder is not None,
+        modified=modified,
+        digest=path.name.removesuffix(".tar.gz"),
+        size=path.stat().st_size,
+    )
+    return code, path
+
+
+def moved_on(code: CodeSpec, credentials: str | None) -> str | None:
+    """How the code has changed since it was staged. None if it has not, or if that cannot be told."""
+    git = Git(code.url, credentials)
+    with contextlib.suppress(GitError, InvalidError, OSError):
+        if code.snapshot:
+            folder = Path(code.url)
+            if folder.is_dir() and archive.digest_of(folder, snapshot.list_files(git, folder)) != code.digest:
+                return f"{folder} has changed"
+        elif not (code.commit or "").startswith((code.ref or "").lower()):
+            now = remote.pin(git, code.url, code.ref, timeout=10)
+            if now.named and now.commit != code.commit:
+                return f"{code.ref} has moved on to {now.commit[:10]}"
+    return None

@@ -1,0 +1,1 @@
+"""A stack's config, from the text that Pulumi holds to validated models."""

@@ -1,0 +1,119 @@
+"""The types of config and profile values. Each reads text and explains what it refuses."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, ValidationError
+
+from .. import units
+from ..errors import InvalidError, suggest
+from ..runner.script import VARIABLES
+
+MAX_TEXT = 32 << 10
+
+
+def whole(least: int, most: int) -> BeforeValidator:
+    return BeforeValidator(partial(units.whole, least=least, most=most))
+
+
+def one_of(*choices: str, later: tuple[str, ...] = ()) -> BeforeValidator:
+    def choose(value: object) -> str:
+        word = str(value).strip().lower()
+        if word in later:
+            raise InvalidError("not available in this release", f"use {' or '.join(choices)}.")
+        for choice in choices:
+            if choice.lower() == word:
+                return choice
+        raise InvalidError("not a known value", suggest(word, choices))
+
+    return BeforeValidator(choose)
+
+
+def shaped(pattern: str, what: str, fix: str, tidy: Callable[[str], str] = str.strip) -> AfterValidator:
+    def check(value: str) -> str:
+        if len(value) > 2048 or not re.fullmatch(pattern, tidy(value)):
+            raise InvalidError(f"not {what}", fix)
+        return tidy(value)
+
+    return AfterValidator(check)
+
+
+def _text(value: str) -> str:
+    if "\0" in value:
+        raise InvalidError("holds a NUL character", "remove it.")
+    if len(value.encode(errors="replace")) > MAX_TEXT:
+        raise InvalidError("longer than 32 KiB", "put it in a file in the repo.")
+    return value
+
+
+def _repo_path(value: str) -> str:
+    path = posixpath.normpath(_text(value).strip())
+    if path.startswith("/") or path.split("/")[0] in ("..", "."):
+        raise InvalidError("not a path inside the repo", "give it from the repo's root, like src/train.py.")
+    return path
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,252}", name):
+        raise InvalidError("not a variable's name", "use letters, digits and _, and start with no digit.")
+    if name == "TRAIN_CHECKPOINT_DIR":
+        raise InvalidError(
+            "trainstack sets it to the run's own folder, on storage that can rename files (/s3 cannot)",
+            "remove it, and copy finished checkpoints elsewhere at the end of the script.",
+        )
+    if name in VARIABLES or name.startswith("TRAINSTACK_"):
+        raise InvalidError("trainstack sets this variable", "remove it, or use another name.")
+    if name == "NVIDIA_VISIBLE_DEVICES":
+        raise InvalidError("it would expose other runs' GPUs", "remove it, and set run.gpus.")
+    return name
+
+
+def _items(value: object) -> object:
+    items = value.split(",") if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        raise InvalidError("not a list of names", "separate the names with commas.")
+    return tuple(dict.fromkeys(item.strip() for item in items if item.strip()))
+
+
+def _lower(value: str) -> str:
+    return value.strip().lower()
+
+
+LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+NAME_FIX = "use lower-case letters, digits and dashes."
+AS_LIST = BeforeValidator(_items)
+
+Boolean = Annotated[bool, BeforeValidator(units.boolean)]
+Seconds = Annotated[int, BeforeValidator(units.seconds)]
+Mebibytes = Annotated[int, BeforeValidator(units.mebibytes)]
+Cores = Annotated[float, BeforeValidator(units.cores)]
+Dollars = Annotated[float, BeforeValidator(units.dollars)]
+Text = Annotated[str, AfterValidator(_text)]
+RepoPath = Annotated[str, AfterValidator(_repo_path)]
+Variable = Annotated[str, AfterValidator(_variable)]
+Line = Annotated[
+    str, shaped(r"[^\x00-\x1f]+", "one line of text", "remove line breaks and control characters.")
+]
+Word = Annotated[
+    str, shaped(r"[^\s\x00-\x1f-][^\s\x00-\x1f]*", "one word", "remove spaces and leading dashes.")
+]
+Lower = Annotated[str, shaped(r"\w[\w.-]*", "a name", "use letters, digits, dots and dashes.", _lower)]
+Image = Annotated[str, shaped(r"\w[\w./:@-]*", "an image", "write it like pytorch/pytorch:TAG.")]
+Label = Annotated[str, shaped(LABEL, "a Kubernetes name", NAME_FIX, _lower)]
+ObjectName = Annotated[str, shaped(rf"{LABEL}(\.{LABEL})*", "a Kubernetes name", NAME_FIX, _lower)]
+
+
+def explain(error: ValidationError) -> list[tuple[tuple[str, ...], InvalidError]]:
+    """Each failure as the path of its key, and what is wrong there."""
+    found = []
+    for detail in error.errors():
+        cause: Any = detail.get("ctx", {}).get("error")
+        if not isinstance(cause, InvalidError):
+            cause = InvalidError(detail["msg"].lower(), "see the reference for this key.")
+        found.append(
+            (tuple(part for part in detail["loc"] if isinstance(part, str) and part != "[key]"), cause)
+        )
+    return found

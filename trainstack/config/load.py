@@ -1,0 +1,146 @@
+"""Validates a stack's settings, and works out which runs they ask for."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic import ValidationError
+
+from ..errors import Findings
+from ..identity import MAIN_RUN
+from .fields import explain
+from .keys import Key, Value, flatten
+from .models import RunConfig, StackConfig
+from .sources import Secret
+
+TOKEN_LIKE = re.compile(r".*:.+|(gh[a-z]_|github_pat_|glpat-|hf_).*|.{24,}")
+URL_WITH_USER = re.compile(r"(?i)(https?://)([^/]*)@(.*)")
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """One run's config, with `defaults.*` filled in."""
+
+    id: str
+    config: RunConfig
+    inherited: frozenset[str] = frozenset()
+    credentials: str | None = field(default=None, repr=False)  # user:password for the repo
+
+    def key(self, name: str) -> str:
+        """The config key that holds, or would hold, one of this run's values."""
+        if name in self.inherited:
+            return f"defaults.{name}"
+        return f"run.{name}" if self.id == MAIN_RUN else f"runs.{self.id}.{name}"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    config: StackConfig
+    requests: tuple[RunRequest, ...]
+
+    @property
+    def may_stop(self) -> set[str]:
+        sections = (self.config.run, self.config.defaults, *self.config.runs.values())
+        return {name for section in sections for name in section.replace}
+
+
+def _repo(name: str, value: Value, findings: Findings) -> tuple[str | None, str | None]:
+    """A repo's URL without its credentials, and the credentials."""
+    text = value.text if isinstance(value, Secret) else value
+    if text is None:
+        findings.add(name, None, "a secret, which only Pulumi can decrypt", "use `pulumi preview --diff`.")
+        return None, None
+    match = URL_WITH_USER.fullmatch(text.strip())
+    if re.match(r"(?i)\s*(https?://[^?]*\?|(?!https?:)\w+://[^/@]*:[^/@]*@)", text):
+        fix = "give a token as https://USER:TOKEN@HOST/PATH, with --secret."
+        findings.add(name, None, "the URL carries a query or password that git would expose", fix)
+        return None, None
+    if match and isinstance(value, Secret):
+        return match[1] + match[3], unquote(match[2])
+    if match and TOKEN_LIKE.fullmatch(match[2]):
+        fix = f"leave it out, as your own git login is used; or run `pulumi config set --secret {name}`."
+        findings.add(name, text, "the URL holds a token in plain text", fix)
+        return None, None
+    return text, None
+
+
+def _unwrap(values: dict[Key, Value], findings: Findings) -> tuple[dict[Key, str], dict[Key, str]]:
+    """Plain text for each key, given that secrets are where they belong; and the repos' credentials."""
+    texts, credentials = {}, {}
+    for key, value in values.items():
+        name = ".".join(key)
+        if key[0] == "secrets":
+            if isinstance(value, Secret):
+                texts[key] = value.text or ""
+            else:
+                findings.add(name, None, "stored in plain text", f"run `pulumi config set --secret {name}`.")
+        elif key[-1] == "repo" and key[-2] != "env":
+            url, login = _repo(name, value, findings)
+            if url:
+                texts[key] = url
+            if login:
+                credentials[key[:-1]] = login
+        elif isinstance(value, Secret):
+            variable = key[-1] if key[-2:-1] == ("env",) else "<VAR>"
+            fix = f"set it without --secret, or set secrets.{variable}, which jobs see as ${variable}."
+            findings.add(name, None, "set with --secret, but its value goes into the job's spec", fix)
+        else:
+            texts[key] = value
+    return texts, credentials
+
+
+def _validate(texts: dict[Key, str], findings: Findings) -> StackConfig:
+    """Leaves out what is wrong, so that the rest can still be checked."""
+    while True:
+        nested: dict[str, Any] = {}
+        for key, text in texts.items():
+            section = nested
+            for part in key[:-1]:
+                section = section.setdefault(part, {})
+            section[key[-1]] = text
+        try:
+            return StackConfig.model_validate(nested)
+        except ValidationError as error:
+            for key, cause in explain(error):
+                findings.add(
+                    ".".join(key), None if key[0] == "secrets" else texts.get(key), cause.what, cause.fix
+                )
+                texts = {other: text for other, text in texts.items() if other[: len(key)] != key}
+
+
+def _request(run_id: str, own: RunConfig, defaults: RunConfig, logins: Mapping[Key, str]) -> RunRequest:
+    inherited = defaults.model_fields_set - own.model_fields_set - {"env"}
+    if own.script or own.command:
+        inherited -= {"script", "command"}
+    config = own.model_copy(
+        update={**{name: getattr(defaults, name) for name in inherited}, "env": {**defaults.env, **own.env}}
+    )
+    section = ("run",) if run_id == MAIN_RUN else ("runs", run_id)
+    return RunRequest(
+        run_id,
+        config,
+        frozenset(RunConfig.model_fields[name].alias or name for name in inherited),
+        logins.get(("defaults",) if "repo" in inherited else section),
+    )
+
+
+def load(settings: Mapping[str, Any], findings: Findings) -> Loaded:
+    texts, logins = _unwrap(flatten(settings, findings), findings)
+    config = _validate(texts, findings)
+    requests = []
+    for run_id, own in {MAIN_RUN: config.run, **config.runs}.items():
+        if own.model_fields_set <= {"replace"}:
+            continue
+        request = _request(run_id, own, config.defaults, logins)
+        if request.config.repo or request.config.command:
+            requests.append(request)
+        elif not findings.problems:
+            findings.warn(
+                f"Nothing is launched until {request.key('repo')} or {request.key('command')} is set."
+            )
+        for variable in sorted(request.config.env.keys() & config.secrets.keys()):
+            fix = f"remove this key or secrets.{variable}."
+            findings.add(request.key(f"env.{variable}"), None, "a secret has the same name", fix)
+    return Loaded(config, tuple(requests))

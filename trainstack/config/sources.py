@@ -1,0 +1,91 @@
+"""A stack's raw settings: from its file, or from the engine with the file's spelling restored."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .. import yamlfile
+from ..errors import ConfigError, Problem
+
+
+@dataclass(frozen=True)
+class Secret:
+    """A value set with `--secret`. Its text is None where only the engine could decrypt it."""
+
+    text: str | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Retyped:
+    """Unquoted text that Pulumi reads as something else, as it reads 1.10 as 1.1."""
+
+    text: str
+    read_as: str
+
+
+def decode(text: str) -> Any:
+    """The engine hands objects and lists over as JSON. Anything else is returned as it is."""
+    try:
+        return json.loads(text, parse_int=str, parse_float=str) if text[:1] in ("{", "[") else text
+    except (ValueError, RecursionError):
+        return text
+
+
+def _ours(config: Mapping[str, Any], project: str) -> dict[str, Any]:
+    keys = {str(key).removeprefix(f"{project}:"): value for key, value in config.items()}
+    if "kubernetes:context" in keys:  # the provider's own key; ignoring it would mean another cluster
+        keys.setdefault("kubernetes.context", keys["kubernetes:context"])
+    return {key: value for key, value in keys.items() if ":" not in key}
+
+
+def _file_settings(path: Path, project: str) -> dict[str, Any]:
+    config = (yamlfile.load(path).get("config") if path.exists() else None) or {}
+    if not isinstance(config, dict):
+        raise ConfigError(Problem(f"config in {path}", None, "not a mapping", "indent the keys below it."))
+    return _ours(config, project)
+
+
+def _is_secure(value: object) -> bool:
+    return isinstance(value, dict) and list(value) == ["secure"]
+
+
+def _mark(value: Any, depth: int = 5) -> Any:
+    if _is_secure(value):
+        return Secret(None)
+    if isinstance(value, dict) and depth:
+        return {key: _mark(inner, depth - 1) for key, inner in value.items()}
+    return value
+
+
+def from_file(path: Path, project: str) -> dict[str, Any]:
+    return {key: _mark(value) for key, value in _file_settings(path, project).items()}
+
+
+def _restore(value: Any, typed: Any, secret: bool) -> Any:
+    """The engine says only that an object holds some secret. The file says which value it is."""
+    if isinstance(value, bool):
+        value = str(value).lower()
+    if _is_secure(typed):
+        return Secret(value)
+    if isinstance(typed, str):
+        return typed if typed == value or value is None else Retyped(typed, str(value))
+    if isinstance(value, str) and (isinstance(typed, dict | list) or secret):
+        value = decode(value)
+    if isinstance(value, dict):
+        known = typed if isinstance(typed, dict) else {}
+        return {key: _restore(inner, known.get(key), secret) for key, inner in value.items()}
+    if isinstance(typed, list):
+        return typed
+    return Secret(value) if secret and value and isinstance(value, str) else value
+
+
+def from_engine(
+    config: Mapping[str, str], secret_keys: Collection[str], path: Path, project: str
+) -> dict[str, Any]:
+    typed = _file_settings(path, project)
+    return {
+        key: _restore(value, typed.get(key), f"{project}:{key}" in secret_keys)
+        for key, value in _ours(config, project).items()
+    }

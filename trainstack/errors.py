@@ -1,0 +1,85 @@
+"""Errors that users see. Each says what to do, and none needs a traceback."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+class TrainstackError(Exception):
+    """A failure whose message is complete."""
+
+
+class UnreachableError(TrainstackError):
+    """A target gave no usable answer. That says nothing about whether a run exists."""
+
+
+def hide_credentials(text: str) -> str:
+    return re.sub(r"(?i)(https?://)[^\s/]*@", r"\1[secret]@", re.sub(r"(://\S*\?)\S+", r"\1[secret]", text))
+
+
+@dataclass(frozen=True)
+class Problem:
+    key: str
+    value: str | None
+    what: str
+    fix: str
+
+    def __str__(self) -> str:
+        subject = self.key
+        if self.value is not None:
+            shown = hide_credentials(self.value[:2000])
+            subject += " = " + json.dumps(
+                shown if len(shown) <= 120 else shown[:117] + "...", ensure_ascii=False
+            )
+        return f"{subject}: {self.what}\n    Fix: {self.fix}"
+
+
+class ConfigError(TrainstackError):
+    def __init__(self, *problems: Problem) -> None:
+        self.problems = list(dict.fromkeys(problems))
+        count = f"{len(self.problems)} mistakes" if len(self.problems) > 1 else "A mistake"
+        super().__init__("\n".join([f"{count} in the config:", *(f"  {one}" for one in self.problems)]))
+
+
+class InvalidError(ValueError):
+    """What is wrong with a value, raised where its key is not known."""
+
+    def __init__(self, what: str, fix: str) -> None:
+        super().__init__(what)
+        self.what = what
+        self.fix = fix
+
+
+@dataclass
+class Findings:
+    """Collects mistakes, so that users get them all at once."""
+
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, key: str, value: object, what: str, fix: str) -> None:
+        self.problems.append(Problem(key, None if value is None else str(value), what, fix))
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    def raise_problems(self) -> None:
+        if self.problems:
+            raise ConfigError(*self.problems)
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    spelled = {one.lower(): one for one in known}
+    match = difflib.get_close_matches(word.lower()[:200], spelled, n=1, cutoff=0.6)
+    return spelled[match[0]] if match else None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A fix for a name that is not among the known ones."""
+    names = sorted(known)
+    match = nearest(word, names)
+    listed = ", ".join(names[:25]) + (", ..." if len(names) > 25 else "")
+    return f"did you mean {match}?" if match else f"use one of: {listed}."

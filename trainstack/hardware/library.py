@@ -1,0 +1,42 @@
+"""The profiles that a project can use: those that ship, and its own over them."""
+
+from pathlib import Path
+
+from ..errors import ConfigError, Findings, suggest
+from ..project import shipped
+from .profile import Profile, read_profile
+
+
+class Library:
+    def __init__(self, project_root: Path | None = None) -> None:
+        self._paths: dict[str, list[Path]] = {}
+        for folder in [shipped("profiles"), *([project_root / "profiles"] if project_root else [])]:
+            found: dict[str, list[Path]] = {}
+            for path in sorted(folder.glob("[!.]*")):
+                if path.suffix.lower() in (".yaml", ".yml"):
+                    found.setdefault(path.stem.lower(), []).append(path)
+            self._paths.update(found)
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(self._paths)
+
+    def get(self, name: str, key: str, findings: Findings) -> Profile | None:
+        """The profile that config key `key` names, or None with the reason among the findings."""
+        paths = self._paths.get(name, [])
+        if len(paths) > 1:
+            findings.add(key, name, f"both {paths[0]} and {paths[1]} define it", "remove one of them.")
+        elif not paths:
+            findings.add(
+                key, name, "no such profile", f"{suggest(name, self.names)} Or add profiles/{name}.yaml."
+            )
+        else:
+            try:
+                profile = read_profile(paths[0])
+            except ConfigError as error:
+                findings.problems.extend(error.problems)
+                return None
+            for warning in profile.warnings:
+                findings.warn(warning)
+            return profile
+        return None

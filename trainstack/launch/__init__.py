@@ -1,0 +1,1 @@
+"""Decides what an update does to runs. It needs no Pulumi engine."""

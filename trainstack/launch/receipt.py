@@ -1,0 +1,68 @@
+"""What an update leaves behind: a receipt among the stack's outputs, and a note of it for the CLI."""
+
+from pathlib import Path
+
+from ..errors import TrainstackError
+from ..project import Project
+from ..runner import files
+from ..runner.folder import FORMAT
+from ..spec import Location, RunSpec, Stored, check_format
+
+
+class RunReceipt(Stored):
+    """Enough to know a run after its record has been deleted by hand."""
+
+    id: str
+    name: str
+    fingerprint: str
+    profile: str
+    commit: str | None
+
+    @classmethod
+    def of(cls, spec: RunSpec) -> "RunReceipt":
+        return cls(
+            id=spec.id, name=spec.name, fingerprint=spec.fingerprint, profile=spec.profile, commit=spec.commit
+        )
+
+
+class Receipt(Stored):
+    format: int = FORMAT
+    owner: str
+    scope: str
+    location: Location
+    karpenter: bool = False
+    runs: tuple[RunReceipt, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> "Receipt":
+        receipt = cls.model_validate_json(text)
+        check_format(receipt.format, "This stack")
+        return receipt
+
+
+class Note(Stored):
+    """Holds no secret, so the CLI needs neither the stack's lock nor its passphrase."""
+
+    receipt: Receipt
+    last: str | None = None  # the run launched last
+    pending: bool = False  # an update began, and has not written its outputs
+
+    @staticmethod
+    def _path(project: Project, stack: str) -> Path:
+        return project.private / "stacks" / f"{stack}.json"
+
+    @classmethod
+    def read(cls, project: Project, stack: str) -> "Note | None":
+        path = cls._path(project, stack)
+        try:
+            stored = files.read(path)
+            return cls.model_validate(stored) if stored else None
+        except ValueError:
+            raise TrainstackError(
+                f"{path} is damaged. Delete it; the next `pulumi up` writes it again."
+            ) from None
+
+    def write(self, project: Project, stack: str) -> None:
+        project.make_private()
+        self._path(project, stack).parent.mkdir(exist_ok=True)
+        files.write(self._path(project, stack), self.model_dump(mode="json"))

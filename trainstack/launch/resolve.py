@@ -1,0 +1,178 @@
+"""From a run's config to its spec: stages the code, applies the profile, and finds the mistakes."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..code.archive import Contents
+from ..code.remote import UnknownRefError
+from ..code.stage import stage
+from ..config.load import RunRequest
+from ..errors import Findings, InvalidError, nearest
+from ..hardware.profile import Profile
+from ..identity import fingerprint
+from ..spec import CodeSpec, PodSpec, RunSpec
+from ..targets.kubernetes.platform import Layout
+from ..targets.local_processes import gpu_devices
+from . import resources
+from .site import Site
+
+DEFAULT_SCRIPTS = ("train.sh", "train.py")
+DEFAULT_GRACE = 30
+MAX_ENV = 64 << 10
+
+
+@dataclass(frozen=True)
+class Staged:
+    code: CodeSpec | None = None
+    archive: Path | None = None
+    script: str | None = None
+    device_config: str | None = None
+
+
+def _check_file(contents: Contents, key: str, path: str, where: str, findings: Findings) -> None:
+    found = contents.look_up(path)
+    if found == "outside":
+        findings.add(key, path, "a link that leaves the repo", "point at a file inside the repo.")
+    elif found != "file":
+        name = path.rpartition("/")[2].lower()
+        alike = sorted(file for file in contents.files if file.rpartition("/")[2].lower() == name)
+        match = alike[0] if alike else nearest(path, sorted(contents.files)[:5000])
+        fix = (
+            f"did you mean {match}?"
+            if match
+            else "give a file's path from the repo's root; git must not ignore it."
+        )
+        findings.add(key, path, f"{'a folder' if found == 'folder' else 'no such file'} in {where}", fix)
+
+
+def _stage(request: RunRequest, profile: Profile | None, base: Path, findings: Findings) -> Staged:
+    run = request.config
+    if run.script and run.command:
+        findings.add(
+            request.key("command"), run.command, f"{request.key('script')} is set too", "remove one of them."
+        )
+    paths = {"script": run.script, "config": run.config, "deviceConfig": run.device_config}
+    if not run.repo:
+        for key, value in {**paths, "script": None, "ref": run.ref}.items():
+            if value:
+                findings.add(
+                    request.key(key), value, "there is no repo", f"set {request.key('repo')}, or remove it."
+                )
+        return Staged()
+    try:
+        code, archive = stage(run.repo, run.ref, request.credentials, base)
+    except InvalidError as error:
+        key, value = ("ref", run.ref) if isinstance(error, UnknownRefError) else ("repo", run.repo)
+        findings.add(request.key(key), value, error.what, error.fix)
+        return Staged()
+    contents = Contents(archive)
+    where = code.url if code.snapshot else f"{code.url} at {code.ref}"
+    if not run.script and not run.command:
+        paths["script"] = next((one for one in DEFAULT_SCRIPTS if contents.look_up(one) != "missing"), None)
+        if paths["script"] is None:
+            what = f"not set, and {where} has neither train.sh nor train.py"
+            findings.add(request.key("script"), None, what, f"set it, or {request.key('command')}.")
+    if profile and not run.device_config:
+        paths["deviceConfig"] = profile.device_configs.get(paths["script"] or "")
+    for key, path in paths.items():
+        if path:
+            _check_file(contents, request.key(key), path, where, findings)
+    return Staged(code, archive, paths["script"], paths["deviceConfig"])
+
+
+def _environment(request: RunRequest, profile: Profile, findings: Findings) -> dict[str, str]:
+    env = {**profile.env, **request.config.env}
+    if sum(len(name) + len(value.encode(errors="replace")) for name, value in env.items()) > MAX_ENV:
+        findings.add(
+            request.key("env"), None, "more than 64 KiB in all", "move bulky values to a file in the repo."
+        )
+    for name, value in env.items():
+        if re.search(r"(?i)(checkpoints?|ckpt|save)_?(dir|path|root)", name) and re.match(r"/s3(/|$)", value):
+            findings.add(
+                request.key(f"env.{name}"),
+                value,
+                "/s3 cannot rename or append to files, so saving a checkpoint there fails",
+                "save under $TRAIN_CHECKPOINT_DIR. If the script only reads this path, give the variable another name.",
+            )
+    return env
+
+
+def _place(
+    request: RunRequest, profile: Profile, asked: resources.Share, layout: Layout, findings: Findings
+) -> PodSpec:
+    pod = layout.pod(profile, request.config.spot)
+    if pod.pool:
+        resources.check_pool_limit(request, profile, asked, findings)
+    elif layout.pools and profile.instance_types:
+        findings.add(
+            request.key("profile"),
+            profile.name,
+            "the stack makes no node pool for it",
+            "add it to `profiles`.",
+        )
+    if request.config.spot and not layout.karpenter:
+        findings.warn(f"{request.key('spot')} has no effect on a cluster without Karpenter.")
+    return pod
+
+
+def _on_this_machine(request: RunRequest, asked: resources.Share, findings: Findings) -> resources.Share:
+    gpus = min(asked.gpus, len(gpu_devices()) // request.config.nodes) if asked.gpus else 0
+    if gpus < asked.gpus:
+        findings.warn(
+            f"{request.key('profile')}: this machine gives each node {gpus} of the {asked.gpus} GPUs it asks for."
+        )
+    return replace(asked, gpus=gpus)
+
+
+def resolve(
+    request: RunRequest, name: str, site: Site, findings: Findings
+) -> tuple[RunSpec, Path | None] | None:
+    """The spec and the code archive. The spec is only fit to launch if `findings` gained no problem."""
+    run = request.config
+    profile = site.library.get(run.profile, request.key("profile"), findings)
+    staged = _stage(request, profile, site.project.root, findings)
+    if profile is None:
+        return None
+    asked = resources.share(request, profile, findings)
+    pod, price = None, None
+    if site.layout:
+        pod = _place(request, profile, asked, site.layout, findings)
+        prices = profile.prices(asked.cpu, asked.memory, asked.gpus) or profile.prices(0, 0, 0)
+        price = prices[-1] * run.nodes if prices else None
+    else:
+        asked, price = _on_this_machine(request, asked, findings), 0.0
+    limit, limited_by = resources.time_limit(request, price, findings)
+    spec = RunSpec(
+        name=name,
+        id=request.id,
+        owner=site.owner,
+        stack=site.stack,
+        scope=site.scope,
+        fingerprint=fingerprint(run.identity()),
+        target=site.location.target,
+        profile=profile.name,
+        profile_digest=profile.digest,
+        code=staged.code,
+        script=staged.script,
+        command=run.command,
+        setup=run.setup,
+        config=run.config,
+        device_config=staged.device_config,
+        framework=run.framework,
+        nodes=run.nodes,
+        gpus=asked.gpus,
+        cpu=asked.cpu,
+        memory=asked.memory,
+        shm=asked.shm,
+        image=run.image or profile.image,
+        env=_environment(request, profile, findings),
+        spot=run.spot,
+        retries=run.retries,
+        grace=run.grace or DEFAULT_GRACE,
+        time_limit=limit,
+        limited_by=limited_by,
+        price_per_hour=price,
+        pod=pod,
+    )
+    return spec, staged.archive

@@ -1,0 +1,79 @@
+"""The one dynamic provider.
+
+Stack state names this module and class, so neither may ever move. It holds no state, and its
+properties are versioned text. A resource of kind "run" is one run. One of kind "stack" is made
+before any run, so that `destroy` also finds runs that an interrupted `up` left out of the state.
+"""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pulumi import dynamic
+
+from .errors import TrainstackError
+from .spec import Location, RunSpec, check_format
+from .targets import open_target
+
+Properties = dict[str, Any]
+
+# Outputs are stored unencrypted, so `secrets` must never be among them.
+OUTPUTS = ("format", "kind", "name", "location")
+
+
+def _location(props: Properties) -> Location:
+    check_format(props["format"], "This stack")
+    return Location.model_validate_json(props["location"])
+
+
+def _outputs(props: Properties) -> Properties:
+    return {key: props[key] for key in OUTPUTS}
+
+
+@contextlib.contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (TrainstackError, OSError) as error:
+        sys.tracebacklimit = 0  # Pulumi shows the user whatever traceback there is
+        raise TrainstackError(str(error)) from None
+
+
+class Provider(dynamic.ResourceProvider):
+    serialize_as_secret_always = False
+
+    def create(self, props: Properties) -> dynamic.CreateResult:
+        with _plain_errors():
+            if props.get("spec"):
+                spec = RunSpec.model_validate_json(props["spec"])
+                archive = Path(props["archive"]) if props.get("archive") else None
+                open_target(_location(props)).submit(spec, archive, props.get("secrets") or {})
+        return dynamic.CreateResult(props["name"], _outputs(props))
+
+    def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
+        """Only another name or place is another run. The spec, the secrets and this code may change."""
+        with _plain_errors():
+            old, new = _location(_olds), _location(_news)
+        differs = {"name": _olds["name"] != _news["name"], "location": not old.same_place(new)}
+        replaces = [key for key in differs if differs[key]]
+        return dynamic.DiffResult(bool(replaces) or old != new, replaces, delete_before_replace=True)
+
+    def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
+        """The same cluster has come under another context's name."""
+        return dynamic.UpdateResult(_outputs(_news))
+
+    def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
+        """Never reports a run as gone, since Pulumi would then launch it again."""
+        return dynamic.ReadResult(id_, _outputs(props))
+
+    def delete(self, _id: str, _props: Properties) -> None:
+        with _plain_errors():
+            target = open_target(_location(_props))
+            if _props["kind"] == "run":
+                target.release(_props["name"])
+                return
+            for run in target.runs(scope=_props["name"]):
+                if not run.released:
+                    target.release(run.name)

@@ -1,0 +1,8 @@
+"""The in-job runner. It ships as a zip file and needs only Python 3.8's standard library."""
+
+# Exit codes that ask the scheduler for another attempt. A script that exits with one of
+# them is reported to the scheduler as 1; its record keeps the real code.
+EXIT_RESTART = 199
+EXIT_BUSY = 198  # another runner holds this node's place in the run folder
+
+MAX_INTERRUPTIONS = 100

@@ -1,0 +1,79 @@
+"""One attempt's folder, through which its nodes find each other and agree on how it ended."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+from . import files
+from .files import Json
+
+# When nodes disagree, the earlier state wins: a node that loses an evicted peer fails too,
+# and that failure is not the script's.
+PRECEDENCE = ("cancelled", "timed-out", "interrupted", "failed", "stopped", "succeeded")
+
+
+def outcome(state: str, reason: str = "", exit_code: int | None = None) -> Json:
+    return {"state": state, "reason": reason, "exit_code": exit_code, "ended": time.time()}
+
+
+def decisive(outcomes: list[Json]) -> Json:
+    return min(outcomes, key=lambda one: (PRECEDENCE.index(one["state"]), one["ended"]))
+
+
+class Attempt:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.number = int(path.name)
+
+    def _ranks(self, kind: str) -> list[int]:
+        prefix = kind + "-"
+        return sorted(int(name[len(prefix) :]) for name in files.names(self.path) if name.startswith(prefix))
+
+    def join(self, rank: int, contact: Json) -> bool:
+        self.path.mkdir(parents=True, exist_ok=True)
+        return files.claim(self.path / f"node-{rank}", {"started": time.time(), **contact})
+
+    def members(self) -> list[int]:
+        return self._ranks("node")
+
+    def contact(self, rank: int) -> Json:
+        return files.read_claim(self.path / f"node-{rank}") or {}
+
+    def started(self) -> float | None:
+        return min((float(self.contact(rank)["started"]) for rank in self.members()), default=None)
+
+    def beat(self, rank: int) -> None:
+        (self.path / f"beat-{rank}").write_text(repr(time.time()))
+
+    def last_beat(self, rank: int) -> float:
+        try:
+            return float((self.path / f"beat-{rank}").read_text())
+        except (FileNotFoundError, ValueError):
+            return 0.0
+
+    def last_seen(self) -> float:
+        return max([self.started() or time.time(), *map(self.last_beat, self.members())])
+
+    def report(self, rank: int, result: Json) -> None:
+        files.write(self.path / f"outcome-{rank}", result)
+
+    def outcomes(self) -> dict[int, Json]:
+        found = {rank: files.read(self.path / f"outcome-{rank}") for rank in self._ranks("outcome")}
+        return {rank: result for rank, result in found.items() if result}
+
+    def leave(self, rank: int) -> None:
+        """Say that none of this node's processes is left."""
+        (self.path / f"left-{rank}").touch()
+
+    def departed(self) -> list[int]:
+        return self._ranks("left")
+
+    def close(self, verdict: Json) -> Json:
+        """Record the verdict, and return the one that stands: the first."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        files.claim(self.path / "verdict", verdict)
+        return self.verdict() or verdict
+
+    def verdict(self) -> Json | None:
+        return files.read_claim(self.path / "verdict") if "verdict" in files.names(self.path) else None

@@ -1,0 +1,59 @@
+"""JSON files that stay whole on a shared file system, whoever dies while writing them."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any, Dict
+
+Json = Dict[str, Any]
+
+
+def scratch_name(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+
+
+def write(path: Path, value: Json) -> None:
+    scratch = scratch_name(path)
+    with scratch.open("w", encoding="utf-8") as file:
+        json.dump(value, file, indent=1)
+        file.flush()
+        os.fsync(file.fileno())
+    scratch.replace(path)
+
+
+def read(path: Path) -> Json | None:
+    try:
+        value: Json = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    return value
+
+
+def claim(path: Path, value: Json) -> bool:
+    """Store `value` unless somebody else has. Renaming a folder is atomic and needs no hard links."""
+    scratch = scratch_name(path)
+    scratch.mkdir()
+    write(scratch / "value.json", value)
+    try:
+        scratch.rename(path)
+    except OSError:
+        shutil.rmtree(scratch)
+        if not path.is_dir():
+            raise
+        return False
+    return True
+
+
+def read_claim(path: Path) -> Json | None:
+    return read(path / "value.json")
+
+
+def names(folder: Path) -> set[str]:
+    """List a folder. On NFS this also drops cached "no such file" answers about it."""
+    try:
+        return set(os.listdir(folder))
+    except FileNotFoundError:
+        return set()

@@ -1,0 +1,117 @@
+"""The run folder: every path in it, and the record that sums up its attempts."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+from . import MAX_INTERRUPTIONS, files
+from .attempt import Attempt, decisive, outcome
+from .files import Json
+
+FORMAT = 1
+
+
+def new_record(spec: Json) -> Json:
+    return {"format": FORMAT, "spec": spec, "created": time.time(), "state": "queued", "attempts": []}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record = path / "record.json"
+        self.checkpoints = path / "checkpoints"
+        self.metrics = path / "metrics.jsonl"
+        self.logs = path / "logs"
+        self.cancel_request = path / "cancel"
+        # The rest exist on the local target only.
+        self.runner = path / "runner.pyz"
+        self.runner_log = self.logs / "runner.log"
+        self.work = path / "work"
+        self.lock = path / "lock"
+        self.released = path / "released"
+
+    def log(self, rank: int, attempt: int) -> Path:
+        return self.logs / f"node-{rank}.attempt-{attempt}.log"
+
+    def create(self, spec: Json) -> None:
+        """Make what is missing. This also proves that the storage can write and rename."""
+        for path in (self.checkpoints, self.logs):
+            path.mkdir(parents=True, exist_ok=True)
+        files.write(self.record, files.read(self.record) or new_record(spec))
+
+    def cancel_reason(self) -> str | None:
+        try:
+            return self.cancel_request.read_text() or "stopped by a signal"
+        except FileNotFoundError:
+            return None
+
+    def attempts(self) -> list[Attempt]:
+        root = self.path / "attempts"
+        return [Attempt(root / name) for name in sorted(filter(str.isdigit, files.names(root)), key=int)]
+
+    def current(self) -> Attempt:
+        """The attempt to join, or the one that ended the run."""
+        last = self.attempts()[-1:]
+        if last:
+            verdict = last[0].verdict()
+            if not verdict or verdict["final"]:
+                return last[0]
+        return Attempt(self.path / "attempts" / str(last[0].number + 1 if last else 1))
+
+    def history(self) -> list[Json]:
+        rows = []
+        for attempt in self.attempts():
+            started = attempt.started()
+            if started is not None:
+                verdict = attempt.verdict() or {"state": "running"}
+                rows.append({"number": attempt.number, "started": started, **verdict})
+        return rows
+
+    def seconds_used(self) -> float:
+        return float(sum(row.get("ended", time.time()) - row["started"] for row in self.history()))
+
+    def close(self, attempt: Attempt, result: Json, retries: int) -> Json:
+        """End an attempt, deciding whether another follows. Failures and interruptions count apart."""
+        earlier = sum(row["state"] == result["state"] for row in self.history())
+        if result["state"] == "interrupted" and earlier >= MAX_INTERRUPTIONS:
+            result = outcome("failed", f"interrupted more than {MAX_INTERRUPTIONS} times")
+            return attempt.close({**result, "final": True})
+        again = result["state"] == "interrupted" or (result["state"] == "failed" and earlier < retries)
+        return attempt.close({**result, "final": not again})
+
+    def close_abandoned(self, attempt: Attempt, retries: int) -> Json:
+        """End an attempt whose runners died, keeping what they had reported."""
+        reported = attempt.outcomes()
+        silent = [rank for rank in attempt.members() if rank not in reported]
+        results = [result for result in reported.values() if result["state"] != "stopped"]
+        if silent or not results:
+            vanished = outcome("interrupted", "a node vanished without a word")
+            results.append({**vanished, "ended": attempt.last_seen()})
+        return self.close(attempt, decisive(results), retries)
+
+    def end(self, state: str, reason: str) -> None:
+        """End the run from outside, once no runner is left. An earlier ending stands."""
+        attempt = self.current()
+        attempt.close({**outcome(state, reason), "ended": attempt.last_seen(), "final": True})
+        self.save()
+
+    def progress(self) -> Json:
+        attempt = self.current()
+        history = self.history()
+        ending = attempt.verdict()
+        if ending and ending["final"]:
+            summary = {key: ending[key] for key in ("state", "exit_code", "reason", "ended")}
+            return {**summary, "attempts": history}
+        if attempt.members():
+            return {"state": "running", "reason": "", "attempts": history}
+        reason = f"restarting: {history[-1]['reason']}" if history else ""
+        return {"state": "queued", "reason": reason, "attempts": history}
+
+    def save(self, metrics: Json | None = None) -> Json:
+        """Bring the record up to date, and return what changes in it."""
+        progress = self.progress()
+        if metrics is not None:
+            progress["metrics"] = metrics
+        files.write(self.record, {**(files.read(self.record) or {}), **progress})
+        return progress

@@ -1,0 +1,62 @@
+"""What differs between the places where a runner runs."""
+
+from __future__ import annotations
+
+import os
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from .files import Json
+from .folder import RunFolder
+
+
+@dataclass
+class Host:
+    folder: RunFolder
+    rank: int
+    address: str
+    archive: Path | None
+    data: Path
+    work: Path
+    secrets: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+
+    def check(self) -> None:
+        """Raise OSError if a run must not start here."""
+
+    def mirrors(self) -> list[BinaryIO]:
+        """Where output goes besides the log file."""
+        return []
+
+    def cancelled(self) -> str | None:
+        """Why the run was stopped on purpose, if it was. It may ask a server, so call it sparingly."""
+        return self.folder.cancel_reason()
+
+    def publish(self, progress: Json) -> None:
+        """Tell those who cannot read the run folder."""
+
+
+def local_host(folder: RunFolder, spec: Json, rank: int) -> Host:
+    home = folder.path.parent.parent
+    secret_names = filter(None, os.environ.get("TRAINSTACK_SECRETS", "").split(","))
+    env = {}
+    if spec["gpus"]:  # the nodes share one machine, so each gets its own GPUs
+        first = rank * spec["gpus"]
+        devices = os.environ["TRAINSTACK_GPUS"].split(",")[first : first + spec["gpus"]]
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
+    return Host(
+        folder=folder,
+        rank=rank,
+        address="127.0.0.1",
+        archive=home / "code" / f"{spec['code']['digest']}.tar.gz" if spec["code"] else None,
+        data=home / "data",
+        work=folder.work,
+        secrets={name: os.environ[name] for name in secret_names},
+        env=env,
+    )
+
+
+def complain(message: str) -> None:
+    print(f"trainstack: {message}", file=sys.stderr, flush=True)

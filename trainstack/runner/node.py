@@ -1,0 +1,283 @@
+"""One node's part in one attempt: take its place, run the script, and agree on the verdict."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import tarfile
+import threading
+import time
+import zlib
+from pathlib import Path
+
+from . import EXIT_BUSY, EXIT_RESTART, metrics, processes, script
+from .attempt import Attempt, decisive, outcome
+from .files import Json
+from .host import Host, complain
+from .output import Log, Redactor
+
+POLL = 0.1
+BEAT = 1.0
+PUBLISH_EVERY = 5.0
+PATIENCE = 30.0  # without a heartbeat for this long, a node has vanished
+GATHER_LIMIT = 1800.0  # how long a node holds its machine while others have none
+
+
+def exit_code(verdict: Json) -> int:
+    if not verdict["final"]:
+        return EXIT_RESTART
+    if verdict["state"] == "succeeded":
+        return 0
+    code = verdict["exit_code"]
+    return 1 if code in (None, 0, EXIT_RESTART, EXIT_BUSY) else int(code)
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return int(probe.getsockname()[1])
+
+
+class Pulses:
+    """Watches heartbeats by this node's own clock, since clocks differ between machines."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._seen: dict[int, tuple[float, float]] = {}
+
+    def silence(self, rank: int) -> float:
+        beat, now = self._attempt.last_beat(rank), time.monotonic()
+        if rank not in self._seen or beat > self._seen[rank][0]:
+            self._seen[rank] = (beat, now)
+        return now - self._seen[rank][1]
+
+
+class Node:
+    attempt: Attempt
+    pulses: Pulses
+    log: Log
+
+    def __init__(self, spec: Json, host: Host) -> None:
+        self.spec = spec
+        self.host = host
+        self.folder = host.folder
+        self.rank = host.rank
+        self.redactor = Redactor(host.secrets.values())
+        self.children = processes.Children()
+        self.process: subprocess.Popen[bytes] | None = None
+        self.signalled = False
+        self.deadline = float("inf")
+        self.over = threading.Event()
+        self.saving = threading.Lock()
+        self.published: Json = {}
+
+    def run(self) -> int:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._note_signal)
+        for number in (signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, self._pass_signal)
+        processes.adopt_orphans()
+        try:
+            self.host.check()
+            self.folder.create(self.spec)
+        except OSError as error:
+            reason = f"cannot keep the run in {self.folder.path}, which must allow write and rename: {error}"
+            complain(reason)
+            self.host.publish({**outcome("failed", reason), "attempts": []})
+            return 1
+        refusal = self._take_place()
+        if refusal is not None:
+            return refusal
+        with self.folder.log(self.rank, self.attempt.number).open("ab") as file:
+            self.log = Log([file, *self.host.mirrors()], self.redactor)
+            threading.Thread(target=self._keep_beating, daemon=True).start()
+            threading.Thread(target=self._keep_saving, daemon=True).start()
+            self._work()
+            verdict = self._agree()
+        self.over.set()
+        self._save()
+        return exit_code(verdict)
+
+    def _note_signal(self, *_: object) -> None:
+        self.signalled = True
+
+    def _pass_signal(self, number: int, _: object) -> None:
+        if self.process:
+            processes.send(-self.process.pid, number)
+
+    def _take_place(self) -> int | None:
+        """Join the current attempt, or return the exit code of a runner that must not."""
+        while True:
+            self.attempt = self.folder.current()
+            self.pulses = Pulses(self.attempt)
+            verdict = self.attempt.verdict()
+            if verdict and verdict["final"]:
+                complain(f"this run has ended ({verdict['state']}) and does not start again")
+                self._save()
+                return exit_code(verdict)
+            if verdict:
+                continue
+            if self.rank in self.attempt.members():
+                if not self._outlast_holder():
+                    complain(f"another runner is node {self.rank} of this run, so this one stops")
+                    return EXIT_BUSY
+                continue
+            reason = None if self.attempt.members() else self.host.cancelled()
+            if reason:
+                self.folder.end("cancelled", reason)
+            elif self.attempt.join(self.rank, {"address": self.host.address, "port": _free_port()}):
+                return None
+
+    def _outlast_holder(self) -> bool:
+        """Wait until the attempt in which this rank is taken is over. False if it is going strong."""
+        since = time.monotonic()
+        while not self.attempt.verdict():
+            silence = self.pulses.silence(self.rank)
+            beating = time.monotonic() - since > 3 * BEAT and silence < BEAT
+            if self.signalled or (beating and not self.attempt.outcomes()):
+                return False
+            if silence > PATIENCE:
+                self.folder.close_abandoned(self.attempt, self.spec["retries"])
+            time.sleep(POLL)
+        return True
+
+    def _keep_beating(self) -> None:
+        while not self.over.is_set():
+            with contextlib.suppress(OSError):
+                self.attempt.beat(self.rank)
+            self.over.wait(BEAT)
+
+    def _keep_saving(self) -> None:
+        while self.rank == 0 and not self.over.is_set():
+            with contextlib.suppress(OSError):
+                self._save()
+            self.over.wait(PUBLISH_EVERY)
+
+    def _save(self) -> None:
+        with self.saving:
+            progress = self.folder.save(metrics.latest(self.folder.metrics, self.redactor.mask))
+            if progress != self.published:
+                self.host.publish(progress)
+                self.published = progress
+
+    def _work(self) -> None:
+        """Run the script to its end, or until there is a reason to stop, and leave no process."""
+        if self.spec["time_limit"] is not None:
+            self.deadline = time.monotonic() + self.spec["time_limit"] - self.folder.seconds_used()
+        if self.attempt.number > 1:
+            self.log.say(f"attempt {self.attempt.number} starts")
+        source, sink = os.pipe()
+        copier = threading.Thread(target=self.log.copy, args=(source,), daemon=True)
+        copier.start()
+        try:
+            result = self._start(sink) or self._watch()
+            # Peers must know before the script does: they will lose their connection to it.
+            self.attempt.report(self.rank, result)
+        finally:
+            os.close(sink)
+            self.children.stop(self.spec["grace"], self.process.pid if self.process else None)
+        copier.join(5)
+        if self.signalled and result["state"] != "succeeded":
+            reason = self.host.cancelled()
+            result = decisive([result, outcome("cancelled", reason) if reason else self._interruption()])
+            self.attempt.report(self.rank, result)
+        if result["reason"]:
+            self.log.say(result["reason"])
+        self.attempt.leave(self.rank)
+
+    def _start(self, sink: int) -> Json | None:
+        root = self.host.work / f"node-{self.rank}.attempt-{self.attempt.number}"
+        try:
+            script.unpack(self.host.archive, root)
+            result = self._gather()
+            if not result:
+                self._spawn(root, sink)
+        except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+            return outcome("failed", f"cannot start the script: {error}")
+        return result
+
+    def _gather(self) -> Json | None:
+        give_up = time.monotonic() + GATHER_LIMIT
+        while True:
+            result = self._reason_to_stop()
+            if result or len(self.attempt.members()) == self.spec["nodes"]:
+                return result
+            if time.monotonic() > give_up:
+                return outcome("failed", f"not every node had started after {GATHER_LIMIT / 60:.0f} minutes")
+            time.sleep(POLL)
+
+    def _spawn(self, root: Path, sink: int) -> None:
+        given = {
+            **self.host.env,
+            **self.host.secrets,
+            "TRAIN_ATTEMPT": str(self.attempt.number),
+            "TRAIN_DATA_DIR": str(self.host.data),
+            "TRAIN_CHECKPOINT_DIR": str(self.folder.checkpoints),
+            "TRAIN_METRICS_FILE": str(self.folder.metrics),
+        }
+        self.process = subprocess.Popen(
+            script.command(self.spec),
+            cwd=root,
+            env=script.environment(self.spec, root, self.rank, self.attempt.contact(0), given),
+            stdin=subprocess.DEVNULL,
+            stdout=sink,
+            stderr=sink,
+            start_new_session=True,
+        )
+
+    def _watch(self) -> Json:
+        assert self.process
+        while True:
+            self.children.reap()
+            code = self.children.exit_codes.get(self.process.pid)
+            if code == 0 and not self.signalled:
+                return outcome("succeeded", exit_code=0)
+            with contextlib.suppress(OSError):  # storage that stalls must not stop the training
+                result = self._reason_to_stop()
+                if result:
+                    return result
+            if code is not None:
+                where = f" on node {self.rank}" if self.spec["nodes"] > 1 else ""
+                return outcome("failed", f"the script exited with {code}{where}", code)
+            time.sleep(POLL)
+
+    def _interruption(self) -> Json:
+        return outcome("interrupted", f"node {self.rank} was interrupted")
+
+    def _reason_to_stop(self) -> Json | None:
+        if self.signalled:
+            return self._interruption()
+        if time.monotonic() >= self.deadline:
+            return outcome("timed-out", f"it reached {self.spec['limited_by']}")
+        reason = self.folder.cancel_reason()
+        if reason:
+            return outcome("cancelled", reason)
+        if self.attempt.verdict():
+            return outcome("stopped", "the attempt was given up for lost")
+        for rank, result in self.attempt.outcomes().items():
+            if result["state"] != "succeeded":
+                return outcome("stopped", f"stopping, as node {rank} has")
+        return next(iter(self._vanished().values()), None)
+
+    def _vanished(self) -> dict[int, Json]:
+        peers = set(self.attempt.members()) - {self.rank, *self.attempt.departed()}
+        return {
+            rank: outcome("interrupted", f"node {rank} vanished")
+            for rank in peers
+            if self.pulses.silence(rank) > PATIENCE
+        }
+
+    def _agree(self) -> Json:
+        """Wait until every node has left or vanished, then give or take the verdict."""
+        while True:
+            verdict = self.attempt.verdict()
+            if verdict:
+                return verdict
+            vanished = self._vanished()
+            if set(self.attempt.members()) <= {*self.attempt.departed(), *vanished}:
+                result = decisive([*vanished.values(), *self.attempt.outcomes().values()])
+                return self.folder.close(self.attempt, {**result, "ended": time.time()}, self.spec["retries"])
+            time.sleep(POLL)

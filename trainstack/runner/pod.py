@@ -1,0 +1,109 @@
+"""A Kubernetes pod as the runner's host. It copies the run's progress to the run's record."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import os
+import ssl
+import sys
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+from .files import Json
+from .folder import RunFolder
+from .host import Host, complain
+
+BOOTSTRAP = Path("/trainstack/bootstrap")
+SECRETS = Path("/trainstack/secrets")
+WORK = Path("/trainstack/work")
+RUNS = Path("/checkpoints/runs")
+ARCHIVES = Path("/checkpoints/.trainstack/code")
+ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+JOB_DELETED = "its TrainJob was deleted"
+
+
+def record_name(run: str) -> str:
+    return f"{run}-record"
+
+
+def _mounted_secrets() -> dict[str, str]:
+    """One numbered folder per Secret, one file per key. Later Secrets win."""
+    found = {}
+    for folder in sorted(SECRETS.glob("*"), key=lambda path: int(path.name)):
+        for path in folder.iterdir():
+            value = path.read_bytes() if path.name.isidentifier() else b"\0"
+            if b"\0" not in value:
+                found[path.name] = os.fsdecode(value)
+    return found
+
+
+class Pod(Host):
+    def __init__(self, spec: Json) -> None:
+        archive = BOOTSTRAP / "code.tar.gz"
+        if spec["code"] and not archive.exists():
+            archive = ARCHIVES / f"{spec['code']['digest']}.tar.gz"
+        super().__init__(
+            folder=RunFolder(RUNS / spec["name"]),
+            rank=int(os.environ["TRAINSTACK_NODE_RANK"]),
+            address=os.environ["TRAINSTACK_NODE_ADDRESS"],
+            archive=archive if spec["code"] else None,
+            data=Path("/data"),
+            work=WORK,
+            secrets=_mounted_secrets(),
+        )
+        self._mounts = [f"/{name}" for name in spec["pod"]["claims"]]
+        namespace = f"namespaces/{spec['pod']['namespace']}"
+        self._record = f"/api/v1/{namespace}/configmaps/{record_name(spec['name'])}"
+        self._job = f"/apis/trainer.kubeflow.org/v1alpha1/{namespace}/trainjobs/{spec['name']}"
+
+    def check(self) -> None:
+        for mount in self._mounts:
+            if not os.path.ismount(mount):
+                raise OSError(f"no volume is mounted at {mount}, so what the run wrote there would be lost")
+
+    def mirrors(self) -> list[BinaryIO]:
+        return [sys.stdout.buffer]
+
+    def cancelled(self) -> str | None:
+        try:
+            job = self._call("GET", self._job)
+            reason: str | None = (self._call("GET", self._record) or {}).get("data", {}).get("cancelled")
+        except OSError as error:
+            complain(f"cannot ask the API server whether this run was cancelled: {error}")
+            return None
+        return reason or (JOB_DELETED if job is None or job["metadata"].get("deletionTimestamp") else None)
+
+    def publish(self, progress: Json) -> None:
+        for pause in (1, 2, 0) if "ended" in progress else (0,):
+            try:
+                self._call("PATCH", self._record, {"data": {"progress": json.dumps(progress)}})
+                return
+            except OSError as error:
+                complain(f"cannot update the run's record: {error}")
+                time.sleep(pause)
+
+    def _call(self, method: str, path: str, body: Json | None = None) -> Json | None:
+        connection = http.client.HTTPSConnection(
+            os.environ["KUBERNETES_SERVICE_HOST"],
+            int(os.environ["KUBERNETES_SERVICE_PORT"]),
+            timeout=2,
+            context=ssl.create_default_context(cafile=str(ACCOUNT / "ca.crt")),
+        )
+        headers = {
+            "Authorization": "Bearer " + (ACCOUNT / "token").read_text(),
+            "Content-Type": "application/merge-patch+json",
+        }
+        try:
+            connection.request(method, path, json.dumps(body) if body else None, headers)
+            response = connection.getresponse()
+            if response.status not in (200, 404):
+                raise OSError(f"{response.status} {response.reason}")
+            answer: Json | None = json.load(response) if response.status == 200 else None
+        except (http.client.HTTPException, ValueError) as error:
+            raise OSError(error) from error
+        finally:
+            connection.close()
+        return answer

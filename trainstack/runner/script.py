@@ -1,0 +1,93 @@
+"""Turns a run's spec into the unpacked code, environment and command of its script."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tarfile
+from pathlib import Path
+
+from .files import Json
+
+# What the runner sets. A run's own environment may not.
+VARIABLES = (
+    "DEVICE_CONFIG",
+    "JOB_CONFIG",
+    "TRAIN_ATTEMPT",
+    "TRAIN_CHECKPOINT_DIR",
+    "TRAIN_CONFIG_REL",
+    "TRAIN_DATA_DIR",
+    "TRAIN_DEVICE_CONFIG_REL",
+    "TRAIN_GIT_COMMIT",
+    "TRAIN_GIT_REF",
+    "TRAIN_GIT_URL",
+    "TRAIN_METRICS_FILE",
+    "TRAIN_NODE_RANK",
+    "TRAIN_NUM_NODES",
+    "TRAIN_REPO_ROOT",
+    "TRAIN_RUN_NAME",
+    "TRAIN_SCRIPT_REL",
+)
+
+# Users' text reaches the shell through variables only, never as part of these lines.
+SETUP = """eval "$TRAINSTACK_SETUP" || { set -- $?; echo "trainstack: run.setup exited with $1"; exit $1; }
+cd "$TRAIN_REPO_ROOT" || exit
+"""
+
+
+def unpack(archive: Path | None, root: Path) -> None:
+    root.mkdir(parents=True, exist_ok=True)
+    if archive is None:
+        return
+    with tarfile.open(archive, "r|gz") as tar:
+        # The launcher wrote it, and a repo may hold links to absolute paths such as /data.
+        tar.extraction_filter = lambda member, _: member
+        for member in tar:
+            member.uid, member.gid = os.geteuid(), os.getegid()
+            tar.extract(member, root)
+
+
+def command(spec: Json) -> list[str]:
+    shell = "bash" if shutil.which("bash") else "sh"
+    if spec["command"]:
+        entry = 'eval "$TRAINSTACK_COMMAND"'
+    else:
+        program = "python3" if spec["script"].lower().endswith(".py") else shell
+        entry = f'exec {program} "$TRAIN_REPO_ROOT/$TRAIN_SCRIPT_REL"'
+    if spec["framework"] == "torch":
+        entry = f"exec python3 -m torch.distributed.run --no-python {shell} -c '{entry}'"
+    return [shell, "-c", SETUP + entry]
+
+
+def environment(spec: Json, root: Path, rank: int, leader: Json, given: dict[str, str]) -> dict[str, str]:
+    """The runner's environment, then torchrun's settings, the run's own, and `given` over all."""
+    code = spec["code"] or {}
+    env = {"PYTHONUNBUFFERED": "1", **{k: v for k, v in os.environ.items() if k not in VARIABLES}}
+    env.update(
+        PET_NNODES=str(spec["nodes"]),
+        PET_NODE_RANK=str(rank),
+        PET_NPROC_PER_NODE=str(max(1, spec["gpus"])),
+        PET_MASTER_ADDR=leader["address"],
+        PET_MASTER_PORT=str(leader["port"]),
+    )
+    env.update(spec["env"])
+    env.update(given)
+    env.update(
+        TRAINSTACK_SETUP=spec["setup"] or "",
+        TRAINSTACK_COMMAND=spec["command"] or "",
+        TRAIN_REPO_ROOT=str(root),
+        TRAIN_GIT_URL=code.get("url") or "",
+        TRAIN_GIT_REF=code.get("ref") or "",
+        TRAIN_GIT_COMMIT=code.get("commit") or "",
+        TRAIN_SCRIPT_REL=spec["script"] or "",
+        TRAIN_CONFIG_REL=spec["config"] or "",
+        TRAIN_RUN_NAME=spec["name"],
+        TRAIN_NODE_RANK=str(rank),
+        TRAIN_NUM_NODES=str(spec["nodes"]),
+    )
+    if spec["config"]:
+        env["JOB_CONFIG"] = str(root / spec["config"])
+    if spec["device_config"]:
+        env["DEVICE_CONFIG"] = str(root / spec["device_config"])
+        env["TRAIN_DEVICE_CONFIG_REL"] = spec["device_config"]
+    return env

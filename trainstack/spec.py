@@ -1,0 +1,133 @@
+"""A run as it is submitted and stored, and what a target says about it."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from .errors import TrainstackError
+from .runner.folder import FORMAT
+
+State = Literal["queued", "starting", "running", "succeeded", "failed", "cancelled", "timed-out", "lost"]
+LIVE = ("queued", "starting", "running")
+
+
+class Stored(BaseModel):
+    """Outlives the release that wrote it: a field added later needs a default."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
+
+
+def check_format(version: object, what: str) -> None:
+    if str(version).removesuffix(".0") != str(FORMAT):  # Pulumi hands numbers over as floats
+        raise TrainstackError(
+            f"{what} has format {version}, and this trainstack reads format {FORMAT}. Upgrade trainstack."
+        )
+
+
+class Location(Stored):
+    """Where a stack's runs are. It holds no credentials."""
+
+    target: Literal["local", "kubernetes"]
+    home: str = ""
+    context: str = ""
+    namespace: str = ""
+    cluster: str = ""  # the UID of kube-system, where it may be read
+
+    def same_place(self, other: "Location") -> bool:
+        known = self.cluster and other.cluster
+        same_cluster = self.cluster == other.cluster if known else self.context == other.context
+        mine, theirs = ((one.target, one.home, one.namespace) for one in (self, other))
+        return same_cluster and mine == theirs
+
+    def __str__(self) -> str:
+        return self.home if self.target == "local" else f"namespace {self.namespace} of {self.context}"
+
+
+class CodeSpec(Stored):
+    url: str
+    ref: str | None
+    commit: str | None
+    snapshot: bool  # a folder as it stood, not a checkout
+    modified: bool  # the snapshot differs from the commit
+    digest: str
+    size: int
+
+    def __str__(self) -> str:
+        if self.commit is None:
+            return self.url
+        branch = f"{self.ref}, " if self.ref and not self.commit.startswith(self.ref) else ""
+        return f"{self.url} ({branch}{self.commit[:10]}{' with uncommitted work' if self.modified else ''})"
+
+
+class PodSpec(Stored):
+    """What a run uses of a Kubernetes platform."""
+
+    namespace: str
+    claims: dict[str, str]  # by mount: data, checkpoints, cache, s3
+    service_account: str
+    own_secret: str
+    secrets: tuple[str, ...]
+    image_pull_secrets: tuple[str, ...]
+    helper_image: str
+    pool: str | None
+    node_selector: dict[str, str]
+    needs: tuple[str, ...]  # what the stack owns and may not remove under this run
+
+
+class RunSpec(Stored):
+    name: str
+    id: str
+    owner: str
+    stack: str
+    scope: str  # the stack that holds it, through renames and new logins
+    fingerprint: str
+    target: str
+    profile: str
+    profile_digest: str
+    code: CodeSpec | None
+    script: str | None
+    command: str | None
+    setup: str | None
+    config: str | None
+    device_config: str | None
+    framework: str
+    nodes: int
+    gpus: int
+    cpu: float
+    memory: int  # MiB
+    shm: int  # MiB
+    image: str
+    env: dict[str, str]
+    spot: bool
+    retries: int
+    grace: int
+    time_limit: int | None  # seconds over all attempts
+    limited_by: str | None
+    price_per_hour: float | None  # for all nodes
+    pod: PodSpec | None
+
+    @property
+    def commit(self) -> str | None:
+        return self.code.commit if self.code else None
+
+
+class Status(Stored):
+    spec: RunSpec
+    state: State
+    created: float
+    checkpoint_dir: str
+    reason: str = ""
+    exit_code: int | None = None
+    ended: float | None = None
+    attempts: tuple[dict[str, Any], ...] = ()
+    metrics: dict[str, Any] = {}
+    submitted: bool = True  # false between an interrupted `up` and its repeat
+    released: bool = False  # its stack has let go of it
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def live(self) -> bool:
+        return self.state in LIVE

@@ -1,0 +1,14 @@
+"""The places where runs run. Each is imported only when it is used."""
+
+from ..spec import Location
+from .base import Target
+
+
+def open_target(location: Location) -> Target:
+    if location.target == "kubernetes":
+        from .kubernetes.target import KubernetesTarget
+
+        return KubernetesTarget(location)
+    from .local import LocalTarget
+
+    return LocalTarget(location)

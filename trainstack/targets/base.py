@@ -1,0 +1,74 @@
+"""The verbs that every target offers."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TypeVar
+
+from ..errors import TrainstackError
+from ..runner.files import Json
+from ..spec import Location, RunSpec, Status
+
+# (offset, tail) -> (next offset, bytes); see runner.logs.read
+LogReader = Callable[[int, int | None], tuple[int, bytes]]
+Record = TypeVar("Record")
+
+
+class DamagedRecordError(TrainstackError):
+    pass
+
+
+class Target(ABC):
+    """Every verb may be repeated. One that cannot reach its scheduler raises UnreachableError."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+
+    @abstractmethod
+    def render(self, spec: RunSpec, archive: Path | None) -> list[Json]:
+        """What launching would submit. It asks the scheduler nothing."""
+
+    @abstractmethod
+    def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
+        """Launch the run, or finish an earlier try at launching it."""
+
+    @abstractmethod
+    def observe(self, name: str) -> Status | None:
+        """None only if the target says that it has no such run."""
+
+    @abstractmethod
+    def runs(self, scope: str | None = None) -> list[Status]:
+        """Everyone's runs, or one stack's, oldest first."""
+
+    @abstractmethod
+    def logs(self, run: Status, rank: int) -> AbstractContextManager[LogReader]:
+        """One node's output over all attempts."""
+
+    @abstractmethod
+    def cancel(self, name: str, reason: str) -> None:
+        """Return when none of the run's processes is left. An ended run keeps its result."""
+
+    @abstractmethod
+    def release(self, name: str) -> None:
+        """Cancel, and mark that no stack holds the run. Its folder and record stay."""
+
+
+def check_resubmission(earlier: Status, spec: RunSpec) -> None:
+    if earlier.released or earlier.spec.scope != spec.scope:
+        raise TrainstackError(
+            f"A run named {spec.name} exists already, and a run happens once. "
+            "Run `pulumi up` again, which launches a new one."
+        )
+
+
+def readable(records: Iterable[Record], read: Callable[[Record], Status | None]) -> list[Status]:
+    """One damaged record is reported, and hides no other run."""
+    found = []
+    for record in records:
+        try:
+            found.append(read(record))
+        except DamagedRecordError as error:
+            print(f"warning: {error}", file=sys.stderr)
+    return sorted(filter(None, found), key=lambda run: (run.created, run.name))

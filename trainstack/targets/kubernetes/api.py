@@ -1,0 +1,173 @@
+"""The Kubernetes API as plain dictionaries, keeping "absent" apart from "cannot tell"."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import urllib3
+import websocket
+import yaml
+from kubernetes.client import ApiClient, ApiException, Configuration, CoreV1Api
+from kubernetes.config import ConfigException, list_kube_config_contexts, load_kube_config
+from kubernetes.dynamic import DynamicClient
+from kubernetes.dynamic.exceptions import DynamicApiError
+from kubernetes.stream import stream
+
+from ...errors import InvalidError, TrainstackError, UnreachableError, suggest
+from ...runner.files import Json
+from .kinds import Kind
+
+TIMEOUT = (5, 30)
+PAGE = 500
+
+
+class ForbiddenError(UnreachableError):
+    pass
+
+
+class ExecError(TrainstackError):
+    pass
+
+
+def _kubeconfig() -> str:
+    return os.environ.get("KUBECONFIG") or "~/.kube/config"
+
+
+def choose_context(wanted: str | None) -> str:
+    try:
+        contexts, current = list_kube_config_contexts(_kubeconfig())
+    except (ConfigException, yaml.YAMLError, OSError) as error:
+        if wanted and "current-context" in str(error):
+            return wanted
+        fix = "point KUBECONFIG at the cluster's file, and set kubernetes.context."
+        raise InvalidError(f"{_kubeconfig()} gives no context: {str(error).splitlines()[0]}", fix) from None
+    names = [context["name"] for context in contexts]
+    if wanted and wanted not in names:
+        raise InvalidError(
+            f"no such context in {_kubeconfig()}", f"check KUBECONFIG, or {suggest(wanted, names)}"
+        )
+    return wanted or str(current["name"])
+
+
+class Api:
+    def __init__(self, context: str, namespace: str) -> None:
+        self.context = context
+        self.namespace = namespace
+        logging.getLogger("urllib3").setLevel(logging.ERROR)
+        self._settings = Configuration()
+        try:
+            load_kube_config(_kubeconfig(), context, self._settings, persist_config=False)
+        except (ConfigException, yaml.YAMLError, OSError) as error:
+            said = str(error).splitlines()[0]
+            raise UnreachableError(
+                f"Cannot use context {context} of {_kubeconfig()}: {said} Check KUBECONFIG."
+            ) from None
+        self._settings.retries = urllib3.Retry(total=2, backoff_factor=0.3, status_forcelist=[429])
+        self._client = DynamicClient(ApiClient(self._settings), discoverer=lambda *_: None)
+
+    def _call(
+        self, method: str, path: str, body: Json | None = None, expect: int = 404, **options: Any
+    ) -> Json | None:
+        """None stands for the one error status that the caller expects."""
+        try:
+            response = self._client.request(
+                method, path, body, serialize=False, _request_timeout=TIMEOUT, **options
+            )
+            answer: Json = json.loads(response.data)
+        except DynamicApiError as error:
+            said = _status_message(error.body)
+            # A proxy's 404 for a cluster that is down must not read as "no such run".
+            if error.status == expect and (said is not None or _is_unserved(error)):
+                return None
+            failure = ForbiddenError if error.status == 403 else UnreachableError
+            raise failure(f"Context {self.context} answered {error.status}: {said or error.reason}") from None
+        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+            raise UnreachableError(
+                f"Cannot reach context {self.context} at {self._settings.host}: {getattr(error, 'reason', error)}\n"
+                "Its runs may still be going. Check the network and your login, then try again."
+            ) from None
+        return answer
+
+    def _path(self, kind: Kind, name: str = "") -> str:
+        scope = f"/namespaces/{self.namespace}" if kind.namespaced else ""
+        return f"{kind.api_path}{scope}/{kind.plural}/{name}".rstrip("/")
+
+    def serves(self, kind: Kind) -> bool:
+        group = self._call("get", kind.api_path) or {}
+        return any(resource["name"] == kind.plural for resource in group.get("resources", []))
+
+    def get(self, kind: Kind, name: str) -> Json | None:
+        return self._call("get", self._path(kind, name))
+
+    def find(self, kind: Kind, selector: str | None = None) -> list[Json]:
+        found: list[Json] = []
+        token = None
+        while page := self._call(
+            "get", self._path(kind), label_selector=selector, limit=PAGE, _continue=token
+        ):
+            found += page["items"]
+            if not (token := page["metadata"].get("continue")):
+                break
+        return found
+
+    def create(self, kind: Kind, body: Json) -> bool:
+        """False if it exists already."""
+        return self._call("post", self._path(kind), body, expect=409) is not None
+
+    def patch(self, kind: Kind, name: str, changes: Json) -> None:
+        self._call("patch", self._path(kind, name), changes, content_type="application/merge-patch+json")
+
+    def delete(self, kind: Kind, name: str) -> None:
+        # In the foreground, a TrainJob outlives its JobSet, and Trainer starts the script again.
+        self._call("delete", self._path(kind, name), propagation_policy="Background")
+
+    def execute(self, pod: str, command: Sequence[str], stdin: Iterable[bytes] | None = None) -> bytes:
+        """Run a command in a pod's `node` container, and return its output."""
+        output, complaints = bytearray(), bytearray()
+        try:
+            session = stream(
+                CoreV1Api(ApiClient(self._settings)).connect_get_namespaced_pod_exec,
+                pod,
+                self.namespace,
+                container="node",
+                command=list(command),
+                stdin=stdin is not None,
+                stdout=True,
+                stderr=True,
+                binary=True,
+                _preload_content=False,
+            )
+            session.sock.settimeout(120)
+            for chunk in stdin or ():
+                session.write_stdin(chunk)
+            deadline = time.monotonic() + 300
+            while session.is_open() and time.monotonic() < deadline:
+                session.update(timeout=1)
+            output += session.read_stdout(0)
+            complaints += session.read_stderr(0)
+            result = json.loads(session.read_channel(3) or "{}")
+            session.close()
+        except (ApiException, websocket.WebSocketException, OSError) as error:
+            raise ExecError(f"Cannot run a command in pod {pod}: {getattr(error, 'reason', error)}") from None
+        if result.get("status") != "Success":
+            said = complaints.decode(errors="replace").strip().splitlines() or [
+                result.get("message", "no answer")
+            ]
+            raise ExecError(f"A command in pod {pod} failed: {said[-1]}")
+        return bytes(output)
+
+
+def _status_message(body: Any) -> str | None:
+    try:
+        status = json.loads(body)
+        return str(status["message"]) if status["kind"] == "Status" else None
+    except (ValueError, TypeError, KeyError):
+        return None
+
+
+def _is_unserved(error: DynamicApiError) -> bool:
+    """The API server's own plain-text answer for a group that is not installed."""
+    return "audit-id" in {name.lower() for name in error.headers or ()}

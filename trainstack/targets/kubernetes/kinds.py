@@ -1,0 +1,50 @@
+"""The kinds of object that this target touches, and the labels that it puts on them."""
+
+from dataclasses import dataclass
+
+from ...runner.files import Json
+
+MANAGED = {"app.kubernetes.io/managed-by": "trainstack"}
+RUN_LABEL = "trainstack/run"
+SCOPE_LABEL = "trainstack/scope"
+RECORD_LABEL = "trainstack/record"
+PROFILE_LABEL = "trainstack/profile"
+RANK_LABEL = "batch.kubernetes.io/job-completion-index"
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def api_path(self) -> str:
+        return f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
+
+    def new(self, metadata: Json, **body: object) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata, **body}
+
+
+CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+JOB_SET = Kind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
+NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
+NODE = Kind("v1", "Node", "nodes", namespaced=False)
+NODE_CLASS = Kind("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses", namespaced=False)
+NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", namespaced=False)
+POD = Kind("v1", "Pod", "pods")
+ROLE = Kind("rbac.authorization.k8s.io/v1", "Role", "roles")
+ROLE_BINDING = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
+RUNTIME = Kind("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "trainingruntimes")
+SECRET = Kind("v1", "Secret", "secrets")
+SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
+STORAGE_CLASS = Kind("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
+TRAIN_JOB = Kind("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs")
+VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
+
+
+def without_empty(mapping: Json) -> Json:
+    """An empty map or list in Pulumi's inputs is a diff on every `up`."""
+    return {key: value for key, value in mapping.items() if value not in (None, {}, [])}

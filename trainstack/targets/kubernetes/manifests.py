@@ -1,0 +1,179 @@
+"""Renders a run's objects.
+
+The whole pod lives in a TrainingRuntime of the run's own. TrainJob's fields for changing a pod
+differ between Trainer releases, and an unknown one is dropped in silence; the runtime's do not.
+"""
+
+import base64
+from pathlib import Path
+
+from ...bundle import runner_zip
+from ...runner import EXIT_BUSY, EXIT_RESTART, MAX_INTERRUPTIONS
+from ...runner.files import Json
+from ...runner.folder import FORMAT
+from ...runner.pod import BOOTSTRAP, SECRETS, WORK, record_name
+from ...spec import PodSpec, RunSpec
+from ...units import show_cores, show_mebibytes
+from . import kinds
+from .kinds import Kind, without_empty
+from .pools import GPU, cpu_toleration
+
+INLINE_CODE_LIMIT = 512 << 10  # a ConfigMap holds 1 MiB in all
+RUNNER_SHARE = 15  # seconds that the runner needs after the script's own grace
+
+
+def pod_of(spec: RunSpec) -> PodSpec:
+    assert spec.pod, "only runs on Kubernetes have a pod"
+    return spec.pod
+
+
+def bootstrap_name(run: str) -> str:
+    return f"{run}-bootstrap"
+
+
+def rides_along(spec: RunSpec) -> bool:
+    """Whether the code fits in the run's ConfigMap."""
+    return spec.code is not None and spec.code.size <= INLINE_CODE_LIMIT
+
+
+def _labels(spec: RunSpec) -> dict[str, str]:
+    return {**kinds.MANAGED, kinds.RUN_LABEL: spec.name, kinds.SCOPE_LABEL: spec.scope}
+
+
+def _metadata(spec: RunSpec, name: str) -> Json:
+    return {
+        "name": name,
+        "namespace": pod_of(spec).namespace,
+        "labels": _labels(spec),
+        "annotations": {"trainstack/owner": spec.owner},
+    }
+
+
+def record(spec: RunSpec) -> Json:
+    metadata = _metadata(spec, record_name(spec.name))
+    metadata["labels"][kinds.RECORD_LABEL] = "true"
+    return kinds.CONFIG_MAP.new(metadata, data={"format": str(FORMAT), "spec": spec.model_dump_json()})
+
+
+def support(spec: RunSpec, archive: Path | None) -> list[tuple[Kind, Json]]:
+    """What the pods need besides their runtime: the runner, and the right to update their record."""
+    contents = {"runner.pyz": runner_zip()}
+    if archive and rides_along(spec):
+        contents["code.tar.gz"] = archive.read_bytes()
+    bootstrap = kinds.CONFIG_MAP.new(
+        _metadata(spec, bootstrap_name(spec.name)),
+        immutable=True,
+        data={"spec.json": spec.model_dump_json()},
+        binaryData={name: base64.b64encode(data).decode() for name, data in contents.items()},
+    )
+    rules = [
+        {"apiGroups": [group], "resources": [resource], "resourceNames": [name], "verbs": verbs}
+        for group, resource, name, verbs in (
+            ("", "configmaps", record_name(spec.name), ["get", "patch"]),
+            ("trainer.kubeflow.org", "trainjobs", spec.name, ["get"]),
+        )
+    ]
+    pod = pod_of(spec)
+    binding = kinds.ROLE_BINDING.new(
+        _metadata(spec, spec.name),
+        roleRef={"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": spec.name},
+        subjects=[{"kind": "ServiceAccount", "name": pod.service_account, "namespace": pod.namespace}],
+    )
+    role = kinds.ROLE.new(_metadata(spec, spec.name), rules=rules)
+    return [(kinds.CONFIG_MAP, bootstrap), (kinds.ROLE, role), (kinds.ROLE_BINDING, binding)]
+
+
+def _volumes(spec: RunSpec) -> tuple[list[Json], list[Json]]:
+    pod = pod_of(spec)
+    volumes: dict[str, Json] = {}
+    mounts: list[Json] = []
+
+    def mount(name: str, path: object, source: Json) -> None:
+        volumes[name] = {"name": name, **source}
+        mounts.append({"name": name, "mountPath": str(path)})
+
+    for place, claim in pod.claims.items():
+        first = next(other for other in pod.claims if pod.claims[other] == claim)  # one volume per claim
+        mount(first, f"/{place}", {"persistentVolumeClaim": {"claimName": claim}})
+    mount("shm", "/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": show_mebibytes(spec.shm)}})
+    mount("work", WORK, {"emptyDir": {}})
+    mount("bootstrap", BOOTSTRAP, {"configMap": {"name": bootstrap_name(spec.name)}})
+    for index, name in enumerate([*pod.secrets, pod.own_secret]):
+        source = {"secretName": name, "optional": name == pod.own_secret}
+        mount(f"secret-{index}", SECRETS / str(index), {"secret": source})
+    return list(volumes.values()), mounts
+
+
+def _pod(spec: RunSpec) -> Json:
+    pod = pod_of(spec)
+    volumes, mounts = _volumes(spec)
+    fields = {
+        "TRAINSTACK_NODE_RANK": f"metadata.annotations['{kinds.RANK_LABEL}']",
+        "TRAINSTACK_NODE_ADDRESS": "status.podIP",
+    }
+    env: list[Json] = [
+        {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()
+    ]
+    # The runner sets the run's environment. The container runtime reads these before it starts.
+    early = {name: value for name, value in spec.env.items() if name.startswith("NVIDIA_")}
+    if not spec.gpus:
+        early["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images say "all", which would take other runs' GPUs
+    env += [{"name": name, "value": value.replace("$", "$$")} for name, value in early.items()]
+    tolerations = [{"key": GPU, "operator": "Exists"}] if spec.gpus or pod.node_selector else []
+    # Karpenter does not evict annotated pods even for a spot notice, which would cost them their
+    # time to checkpoint. Our own pools disrupt no busy node, so on spot they need no annotation.
+    pinned = {} if spec.spot and pod.pool else {"karpenter.sh/do-not-disrupt": "true"}
+    return {
+        "metadata": without_empty({"labels": _labels(spec), "annotations": pinned}),
+        "spec": without_empty(
+            {
+                "restartPolicy": "Never",
+                "terminationGracePeriodSeconds": spec.grace + RUNNER_SHARE,
+                "serviceAccountName": pod.service_account,
+                "automountServiceAccountToken": True,
+                "enableServiceLinks": False,
+                "imagePullSecrets": [{"name": name} for name in pod.image_pull_secrets],
+                "nodeSelector": pod.node_selector,
+                "tolerations": [*tolerations, cpu_toleration(spec.scope)],
+                "containers": [{"name": "node", "image": spec.image, "env": env, "volumeMounts": mounts}],
+                "volumes": volumes,
+            }
+        ),
+    }
+
+
+def runtime(spec: RunSpec) -> Json:
+    """An exit code of the runner's own ends the run at once. Whatever else loses a pod restarts all."""
+    pod_rules = [
+        {"action": "Count", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+        {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [EXIT_BUSY, EXIT_RESTART]}},
+    ]
+    job = {
+        "metadata": {"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}},
+        "spec": {"backoffLimit": 0, "podFailurePolicy": {"rules": pod_rules}, "template": _pod(spec)},
+    }
+    restarts = {
+        "maxRestarts": MAX_INTERRUPTIONS + spec.retries,
+        "restartStrategy": "BlockingRecreate",
+        "rules": [{"name": "runEnded", "action": "FailJobSet", "onJobFailureReasons": ["PodFailurePolicy"]}],
+    }
+    job_set = {"failurePolicy": restarts, "replicatedJobs": [{"name": "node", "template": job}]}
+    return kinds.RUNTIME.new(
+        _metadata(spec, spec.name), spec={"mlPolicy": {"numNodes": spec.nodes}, "template": {"spec": job_set}}
+    )
+
+
+def train_job(spec: RunSpec) -> Json:
+    limits = {"memory": show_mebibytes(spec.memory), **({GPU: str(spec.gpus)} if spec.gpus else {})}
+    return kinds.TRAIN_JOB.new(
+        _metadata(spec, spec.name),
+        spec={
+            "runtimeRef": {"apiGroup": "trainer.kubeflow.org", "kind": kinds.RUNTIME.kind, "name": spec.name},
+            "trainer": {
+                "image": spec.image,
+                "command": ["python3", "-I", str(BOOTSTRAP / "runner.pyz"), "pod"],
+                "numNodes": spec.nodes,
+                "resourcesPerNode": {"requests": {"cpu": show_cores(spec.cpu), **limits}, "limits": limits},
+            },
+        },
+    )

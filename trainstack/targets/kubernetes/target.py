@@ -1,0 +1,150 @@
+"""The verbs of the `kubernetes` target. Pulumi itself creates a run's runtime and TrainJob."""
+
+import contextlib
+import json
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...errors import TrainstackError, UnreachableError
+from ...runner.files import Json
+from ...runner.pod import record_name
+from ...spec import RunSpec, Status
+from ..base import LogReader, Target, check_resubmission, readable
+from . import kinds, manifests
+from .status import status_of
+
+if TYPE_CHECKING:
+    from .api import Api
+
+PROGRESS_FIELDS = {"state", "reason", "exit_code", "ended", "attempts", "metrics"}
+
+
+def cluster_identity(api: "Api") -> str:
+    from .api import ForbiddenError
+
+    try:
+        return str((api.get(kinds.NAMESPACE, "kube-system") or {"metadata": {"uid": ""}})["metadata"]["uid"])
+    except ForbiddenError:
+        return ""
+
+
+class KubernetesTarget(Target):
+    @cached_property
+    def api(self) -> "Api":
+        """Connects on first use, and only to the cluster that the location was recorded on."""
+        from .api import Api
+
+        api = Api(self.location.context, self.location.namespace)
+        if self.location.cluster and cluster_identity(api) != self.location.cluster:
+            raise UnreachableError(
+                f"Context {self.location.context} no longer leads to the cluster that holds this stack's runs, "
+                "or may no longer read its kube-system namespace. Point it back. "
+                "If that cluster is gone for good, start afresh with `pulumi stack rm --force --preserve-config`."
+            )
+        return api
+
+    def render(self, spec: RunSpec, archive: Path | None) -> list[Json]:
+        support = [body for _, body in manifests.support(spec, archive)]
+        return [*support, manifests.record(spec), manifests.runtime(spec), manifests.train_job(spec)]
+
+    def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
+        """Put in place all that the TrainJob needs. The record comes last, and so vouches for the rest."""
+        if earlier := self.observe(spec.name):
+            check_resubmission(earlier, spec)
+            return
+        if archive and not manifests.rides_along(spec):
+            from .claim import ClaimAccess
+
+            with ClaimAccess(self.api, spec) as claim:
+                claim.upload(archive)
+        for kind, body in manifests.support(spec, archive):
+            if not self.api.create(kind, body):  # left by an interrupted launch, perhaps with older code
+                self.api.delete(kind, body["metadata"]["name"])
+                self.api.create(kind, body)
+        self.api.create(kinds.CONFIG_MAP, manifests.record(spec))
+
+    def mark_submitted(self, name: str) -> None:
+        """From here on, a missing TrainJob has been deleted, and must not be made again."""
+        self._note(name, submitted="true")
+
+    def _note(self, name: str, **data: str) -> None:
+        self.api.patch(kinds.CONFIG_MAP, record_name(name), {"data": data})
+
+    def _pods(self, name: str) -> list[Json]:
+        return self.api.find(kinds.POD, f"{kinds.RUN_LABEL}={name}")
+
+    def observe(self, name: str) -> Status | None:
+        # The record is read last, since a runner writes it before its pod ends.
+        job, pods = self.api.get(kinds.TRAIN_JOB, name), self._pods(name)
+        record = self.api.get(kinds.CONFIG_MAP, record_name(name))
+        if record is None:
+            return self._from_bootstrap(name, job, pods)
+        if job is None and "submitted" in record.get("data", {}):  # it may have come in between
+            job = self.api.get(kinds.TRAIN_JOB, name)
+        return status_of(record, job, pods)
+
+    def _from_bootstrap(self, name: str, job: Json | None, pods: list[Json]) -> Status | None:
+        """A run whose record someone deleted is still a run while its TrainJob exists."""
+        bootstrap = self.api.get(kinds.CONFIG_MAP, manifests.bootstrap_name(name)) if job else None
+        if bootstrap is None:
+            return None
+        data = manifests.record(RunSpec.model_validate_json(bootstrap["data"]["spec.json"]))["data"]
+        return status_of({**bootstrap, "data": data}, job, pods)
+
+    def runs(self, scope: str | None = None) -> list[Status]:
+        selector = f"{kinds.SCOPE_LABEL}={scope}" if scope else kinds.SCOPE_LABEL
+        jobs = {job["metadata"]["name"]: job for job in self.api.find(kinds.TRAIN_JOB, selector)}
+        pods = defaultdict(list)
+        for pod in self.api.find(kinds.POD, selector):
+            pods[pod["metadata"]["labels"][kinds.RUN_LABEL]].append(pod)
+        listed = self.api.find(kinds.CONFIG_MAP, f"{selector},{kinds.RECORD_LABEL}")
+        records = {record["metadata"]["labels"][kinds.RUN_LABEL]: record for record in listed}
+
+        def read(name: str) -> Status | None:
+            if name not in records:
+                return self._from_bootstrap(name, jobs[name], pods[name])
+            return status_of(records[name], jobs.get(name), pods[name])
+
+        return readable({*records, *jobs}, read)
+
+    @contextlib.contextmanager
+    def logs(self, run: Status, rank: int) -> Iterator[LogReader]:
+        from .claim import ClaimAccess
+
+        with ClaimAccess(self.api, run.spec) as claim:
+            yield partial(claim.read_log, rank)
+
+    def cancel(self, name: str, reason: str) -> None:
+        run = self.observe(name)
+        if run and run.live:
+            self._note(name, cancelled=reason)
+        elif run:
+            self._keep_result(run)
+        self.api.delete(kinds.TRAIN_JOB, name)
+        deadline = time.monotonic() + (run.spec.grace if run else 0) + 120
+        while self.api.get(kinds.JOB_SET, name) or self._pods(name):
+            if time.monotonic() > deadline:
+                raise TrainstackError(
+                    f"Pods of {name} are still there, so it may still be running. See `kubectl --context "
+                    f"{self.location.context} -n {self.location.namespace} get pods -l {kinds.RUN_LABEL}={name}`, "
+                    "then try again."
+                )
+            time.sleep(0.3)
+        if run and run.live and (ended := self.observe(name)):
+            self._keep_result(ended)
+
+    def _keep_result(self, run: Status) -> None:
+        """Write down what only the TrainJob and its pods may know."""
+        progress = run.model_dump(include=PROGRESS_FIELDS)
+        self._note(run.name, progress=json.dumps({**progress, "ended": run.ended or time.time()}))
+
+    def release(self, name: str) -> None:
+        self.cancel(name, "its stack destroyed or replaced it")
+        for kind in (kinds.RUNTIME, kinds.ROLE_BINDING, kinds.ROLE):
+            self.api.delete(kind, name)
+        self.api.delete(kinds.CONFIG_MAP, manifests.bootstrap_name(name))
+        self._note(name, released="true")

@@ -1,0 +1,146 @@
+"""The `local` target: each run is a detached process and a folder under TRAINSTACK_HOME."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from ..bundle import runner_zip
+from ..errors import TrainstackError, UnreachableError
+from ..runner import files, logs
+from ..runner.files import Json
+from ..runner.folder import RunFolder
+from ..spec import LIVE, RunSpec, Status, check_format
+from . import local_processes as processes
+from .base import DamagedRecordError, LogReader, Target, check_resubmission, readable
+
+
+class LocalTarget(Target):
+    @property
+    def home(self) -> Path:
+        return Path(self.location.home)
+
+    def folder(self, name: str) -> RunFolder:
+        return RunFolder(self.home / "runs" / name)
+
+    def _command(self, folder: RunFolder) -> list[str]:
+        return [sys.executable, "-I", str(folder.runner), "supervise", str(folder.path)]
+
+    def render(self, spec: RunSpec, archive: Path | None) -> list[Json]:
+        command = self._command(self.folder(spec.name))
+        return [{"kind": "LocalProcess", "command": command, "spec": spec.model_dump(mode="json")}]
+
+    def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
+        folder = self.folder(spec.name)
+        if not folder.record.exists():
+            self._create(folder, spec, archive)
+        check_resubmission(self._require(spec.name), spec)
+        with processes.locked(folder) as lock:
+            if lock is None or folder.attempts():
+                return
+            env = {key: value for key, value in os.environ.items() if not key.startswith("PULUMI_")}
+            env |= {**secrets, processes.MARKER: str(folder.path), "TRAINSTACK_SECRETS": ",".join(secrets)}
+            if spec.gpus:
+                env["TRAINSTACK_GPUS"] = ",".join(processes.gpu_devices())
+            with folder.runner_log.open("ab") as log:
+                subprocess.Popen(
+                    [*self._command(folder), str(lock)],
+                    cwd=folder.path,
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[lock],
+                    start_new_session=True,  # Pulumi ends its plugins' process groups
+                )
+
+    def _create(self, folder: RunFolder, spec: RunSpec, archive: Path | None) -> None:
+        """The folder appears whole or not at all."""
+        for name in ("code", "data"):
+            (self.home / name).mkdir(parents=True, exist_ok=True)
+        if archive and not (kept := self.home / "code" / archive.name).exists():
+            Path(shutil.copyfile(archive, files.scratch_name(kept))).replace(kept)
+        draft = RunFolder(files.scratch_name(folder.path))
+        draft.create(spec.model_dump(mode="json"))
+        draft.runner.write_bytes(runner_zip())
+        try:
+            draft.path.rename(folder.path)
+        except OSError:
+            shutil.rmtree(draft.path)
+            if not folder.record.exists():
+                raise
+
+    def _require(self, name: str) -> Status:
+        run = self.observe(name)
+        if run is None:
+            raise TrainstackError(f"The folder of {name} has disappeared from {self.home}.")
+        return run
+
+    def observe(self, name: str) -> Status | None:
+        folder = self.folder(name)
+        try:
+            record = files.read(folder.record)
+            if record is None:
+                return None
+            check_format(record["format"], str(folder.record))
+            if record["state"] in LIVE:
+                record |= self._progress(folder)
+            return Status(**record, checkpoint_dir=str(folder.checkpoints), released=folder.released.exists())
+        except OSError as error:
+            raise UnreachableError(
+                f"Cannot read {folder.path}: {error}. Try again once it is back."
+            ) from None
+        except (ValueError, KeyError, TypeError):
+            fix = "Restore it, or move the run's folder away."
+            raise DamagedRecordError(f"{folder.record} is damaged. {fix}") from None
+
+    def _progress(self, folder: RunFolder) -> Json:
+        """Holds the record of a run that had not ended against what is really running."""
+        running = processes.has_runner(folder)  # first: a runner that ends now has left its verdict
+        progress = folder.progress()
+        if progress["state"] not in LIVE:
+            return progress
+        if running:
+            return {**progress, "state": "starting"} if progress["state"] == "queued" else progress
+        if not progress["attempts"]:
+            return {"reason": "not started yet; `pulumi up` starts it", "submitted": False}
+        if processes.members(folder):
+            return {**progress, "state": "running", "reason": "its runner died, but the script lives on"}
+        reason = "its processes vanished, as after a reboot"
+        return {**progress, "state": "lost", "reason": reason, "ended": folder.attempts()[-1].last_seen()}
+
+    def runs(self, scope: str | None = None) -> list[Status]:
+        try:
+            names = [name for name in files.names(self.home / "runs") if not name.startswith(".")]
+        except OSError as error:
+            raise UnreachableError(f"Cannot read {self.home}: {error}. Check TRAINSTACK_HOME.") from None
+        names = [name for name in names if self.folder(name).path.is_dir()]
+        return [run for run in readable(names, self.observe) if scope in (None, run.spec.scope)]
+
+    @contextlib.contextmanager
+    def logs(self, run: Status, rank: int) -> Iterator[LogReader]:
+        yield partial(logs.read, self.folder(run.name).logs, rank)
+
+    def cancel(self, name: str, reason: str) -> None:
+        folder, run = self.folder(name), self.observe(name)
+        grace = run.spec.grace if run else 5
+        if run and run.live:
+            request = files.scratch_name(folder.cancel_request)
+            request.write_text(reason)
+            request.replace(folder.cancel_request)
+        deadline = time.monotonic() + grace + 10
+        while processes.has_runner(folder) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        processes.end_members(folder, 0 if processes.has_runner(folder) else grace)
+        if run and run.live:
+            folder.end("cancelled", reason)
+
+    def release(self, name: str) -> None:
+        self.cancel(name, "its stack destroyed or replaced it")
+        if self.folder(name).record.exists():
+            self.folder(name).released.touch()

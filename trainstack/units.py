@@ -1,0 +1,88 @@
+"""Reads and writes durations, sizes, CPU counts, money and booleans."""
+
+import math
+import re
+from decimal import Decimal
+
+from .errors import InvalidError
+
+NUMBER = r"(\d{1,15}(?:\.\d{1,15})?|\.\d{1,15})"
+SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+MIB = 1 << 20
+
+
+def _squeeze(value: object) -> str:
+    return "".join(str(value).split()).lower()
+
+
+def boolean(value: object) -> bool:
+    word = _squeeze(value)
+    if word not in ("true", "false", "yes", "no"):
+        raise InvalidError("neither true nor false", "use true, false, yes or no.")
+    return word in ("true", "yes")
+
+
+def seconds(value: object) -> int:
+    """A duration. Only Python callers may give bare seconds, since "12" could mean hours."""
+    if isinstance(value, int) and value > 0:
+        return value
+    text = _squeeze(value)
+    if re.fullmatch(rf"(?:{NUMBER}[dhms]){{1,4}}", text):
+        parts = re.findall(rf"{NUMBER}([dhms])", text)
+        total = math.ceil(sum(Decimal(number) * SECONDS[unit] for number, unit in parts))
+        if total > 0:
+            return total
+    raise InvalidError("not a duration above zero", "write it like 90s, 45m, 12h, 2d or 1h30m.")
+
+
+def show_seconds(total: float, parts: int = 4) -> str:
+    rest, words = int(total), []
+    for unit, size in SECONDS.items():
+        count, rest = divmod(rest, size)
+        if count:
+            words.append(f"{count}{unit}")
+    return "".join(words[:parts]) or "0s"
+
+
+def mebibytes(value: object) -> int:
+    """A size with a unit: Gi and GiB are binary, G and GB decimal. Python callers may give MiB."""
+    if isinstance(value, int) and value > 0:
+        return value
+    match = re.fullmatch(rf"{NUMBER}([kmgt])(i?)b?", _squeeze(value))
+    if match:
+        size = Decimal(match[1]) * (1024 if match[3] else 1000) ** ("kmgt".index(match[2]) + 1)
+        if size >= MIB:
+            return math.ceil(size / MIB)
+    raise InvalidError("not a size of 1Mi or more", "write it with its unit, like 512Mi or 16Gi.")
+
+
+def show_mebibytes(size: int) -> str:
+    return f"{size // 1024}Gi" if size % 1024 == 0 else f"{size}Mi"
+
+
+def cores(value: object) -> float:
+    match = re.fullmatch(rf"{NUMBER}(m?)", _squeeze(value))
+    thousandths = round(Decimal(match[1]) * (1 if match[2] else 1000)) if match else 0
+    if thousandths < 1:
+        raise InvalidError("not a number of CPUs above zero", "write it like 4, 0.5 or 500m.")
+    return thousandths / 1000
+
+
+def show_cores(count: float) -> str:
+    return str(int(count)) if count == int(count) else f"{round(count * 1000)}m"
+
+
+def dollars(value: object) -> float:
+    match = re.fullmatch(rf"\$?{NUMBER}", _squeeze(value))
+    if not match:
+        raise InvalidError("not an amount of US dollars", "write it like 50 or 12.50.")
+    return float(match[1])
+
+
+def whole(value: object, least: int, most: int) -> int:
+    text = str(value).strip()
+    if not re.fullmatch(r"[0-9]{1,15}", text) or not least <= int(text) <= most:
+        raise InvalidError(
+            "out of range, or not a whole number", f"use a whole number from {least} to {most}."
+        )
+    return int(text)
