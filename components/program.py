@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 import pulumi
 
@@ -23,7 +24,7 @@ def main() -> None:
     """What a stack launched is known only from its own outputs, so everything waits for those."""
     stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
     earlier = pulumi.StackReference("self", stack).outputs
-    outputs = pulumi.Output.unsecret(earlier).apply(lambda found: _update((found or {}).get("receipt")))
+    outputs: pulumi.Output[Any] = earlier.apply(lambda found: _update((found or {}).get("receipt")))
     for name in ("runs", "run", "receipt"):
         pulumi.export(name, outputs[name])
 
@@ -46,7 +47,7 @@ def _forced(loaded: Loaded, earlier: Receipt | None) -> set[str]:
     return {run_id for run_id in ids if engine.selects("--replace", train_job.urns(run_id))}
 
 
-def _update(stored: str | None) -> pulumi.Output[dict[str, object]]:
+def _update(stored: str | None) -> pulumi.Output[Any]:
     findings = Findings()
     with messages.plain_errors():
         project, stack = Project.find() or Project(Path.cwd()), pulumi.get_stack()

@@ -50,7 +50,7 @@ def mebibytes(value: object) -> int:
         return value
     match = re.fullmatch(rf"{NUMBER}([kmgt])(i?)b?", _squeeze(value))
     if match:
-        size = Decimal(match[1]) * (1024 if match[3] else 1000) ** ("kmgt".index(match[2]) + 1)
+        size: Decimal = Decimal(match[1]) * (1024 if match[3] else 1000) ** ("kmgt".index(match[2]) + 1)
         if size >= MIB:
             return math.ceil(size / MIB)
     raise InvalidError("not a size of 1Mi or more", "write it with its unit, like 512Mi or 16Gi.")

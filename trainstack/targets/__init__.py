@@ -3,6 +3,8 @@
 from ..spec import Location
 from .base import Target
 
+__all__ = ["Target", "open_target"]
+
 
 def open_target(location: Location) -> Target:
     if location.target == "kubernetes":

@@ -1,0 +1,1 @@
+"""A real one-node Kubernetes, with real controllers, in namespaces that have no route out."""

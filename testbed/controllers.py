@@ -1,0 +1,96 @@
+"""Starts Trainer, JobSet and Karpenter as plain processes beside the cluster."""
+
+import base64
+import csv
+import socket
+from pathlib import Path
+
+import yaml
+
+from . import programs
+from .cluster import Cluster, until
+from .isolation import ADDRESS
+from .programs import run
+
+INSTANCES = Path(__file__).parent.parent / "trainstack" / "hardware" / "instances.csv"
+QUIET = {
+    "kind": "Configuration",
+    "health": {"healthProbeBindAddress": "0"},
+    "leaderElection": {"leaderElect": False},
+    "metrics": {"bindAddress": "0"},
+}
+
+
+def install_crds(paths: list[Path]) -> None:
+    run("kubectl", "apply", "--server-side", *(f"--filename={path}" for path in paths))
+    run("kubectl", "wait", "--for=condition=Established", "--timeout=120s", "crd", "--all")
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((ADDRESS, port)) == 0
+
+
+def _connect_webhooks(cluster: Cluster, name: str, folder: Path, port: int) -> None:
+    """The released webhooks name a Service. Here the controller is a process, so they get its URL."""
+    until(lambda: _listens(port), f"{name}'s webhooks")
+    authority = base64.b64encode(cluster.certificate.read_bytes()).decode()
+    configurations = list(filter(None, yaml.safe_load_all((folder / "webhooks.yaml").read_text())))
+    for configuration in configurations:
+        configuration["metadata"] = {"name": name}
+        # JobSet's hooks on pods serve exclusive placement, and its installer limits them to that.
+        hooks = [hook for hook in configuration["webhooks"] if hook["rules"][0]["resources"] != ["pods"]]
+        for hook in hooks:
+            url = f"https://{ADDRESS}:{port}{hook['clientConfig']['service']['path']}"
+            hook["clientConfig"] = {"url": url, "caBundle": authority}
+        configuration["webhooks"] = hooks
+    run("kubectl", "apply", "-f", cluster.write(f"{name}-webhooks.yaml", yaml.safe_dump_all(configurations)))
+
+
+def _instance_types() -> list[object]:
+    """Every instance type that trainstack knows, as Karpenter's kwok provider reads them."""
+    types: list[object] = []
+    for row in csv.DictReader(INSTANCES.read_text().splitlines()):
+        resources = {
+            "cpu": f"{row['allocatable_millicores']}m",
+            "memory": f"{row['allocatable_mib']}Mi",
+            "pods": "58",
+        }
+        if row["gpus"] != "0":
+            resources["nvidia.com/gpu"] = row["gpus"]
+        offerings = []
+        for capacity in ("on-demand", "spot"):
+            labels = {"karpenter.sh/capacity-type": capacity, "topology.kubernetes.io/zone": "bed-a"}
+            requirements = [{"key": key, "operator": "In", "values": [labels[key]]} for key in labels]
+            offerings.append(
+                {"Price": float(row["usd_per_hour"]), "Available": True, "Requirements": requirements}
+            )
+        system = {"architecture": "amd64", "operatingSystems": ["linux"]}
+        types.append({"name": row["name"], "resources": resources, "offerings": offerings, **system})
+    return types
+
+
+def start(cluster: Cluster, trainer_release: str, more_crds: list[Path]) -> None:
+    jobset, karpenter = programs.controller(programs.JOBSET), programs.controller(programs.KARPENTER)
+    trainer = programs.controller(programs.trainer(trainer_release))
+    install_crds([jobset / "crds", trainer / "crds", karpenter / "crds", *more_crds])
+
+    jobset_settings = QUIET | {
+        "apiVersion": "config.jobset.x-k8s.io/v1alpha1",
+        "internalCertManagement": {"enable": False},
+        "webhook": {"port": 9444, "certDir": str(cluster.certificates)},
+    }
+    cluster.start("jobset", jobset / "controller", "--config", cluster.write("jobset.json", jobset_settings))
+    trainer_settings = QUIET | {
+        "apiVersion": "config.trainer.kubeflow.org/v1alpha1",
+        "certManagement": {"enable": False},
+        "webhook": {"host": ADDRESS, "port": 9443},
+    }
+    cluster.start(
+        "trainer", trainer / "controller", "--config", cluster.write("trainer.json", trainer_settings)
+    )
+    catalogue = f"--instance-types-file-path={cluster.write('instances.json', _instance_types())}"
+    ports = ("--metrics-port=9446", "--health-probe-port=9447")
+    cluster.start("karpenter", karpenter / "controller", "--disable-leader-election", catalogue, *ports)
+    _connect_webhooks(cluster, "jobset", jobset, 9444)
+    _connect_webhooks(cluster, "trainer", trainer, 9443)

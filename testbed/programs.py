@@ -1,0 +1,207 @@
+"""Installs and builds the bed's programs, once, into a cache outside the checkout."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+CACHE = Path(os.environ.get("TRAINSTACK_TESTBED_CACHE") or platformdirs.user_cache_path("trainstack-testbed"))
+
+DEBIAN = (
+    "catatonit",
+    "containerd",
+    "containernetworking-plugins",
+    "git-lfs",
+    "iproute2",
+    "iptables",
+    "mmdebstrap",
+    "openssl",
+    "runc",
+)
+CONDA = {
+    "kubernetes-1.34": (
+        "kubernetes-server=1.34",
+        "kubernetes-node=1.34",
+        "kubernetes-client=1.34",
+        "etcd",
+        "coredns",
+    ),
+    "torch-1": ("python=3.11", "pytorch=*=cpu_generic*", "scikit-learn"),
+    "python-3.8": ("python=3.8",),
+}
+TRAINERS = {"2.1": "v2.1.0", "2.3": "v2.3.0", "2.4": "v2.4.0"}
+GO_TOOLCHAINS = {"v2.4.0": "go1.27.3"}
+PROVIDER_MODULE = "github.com/pulumi/pulumi-kubernetes/provider/v4"
+PROVIDER_VERSION = "4.25.0"
+PROVIDER_REVISION = "v4.0.0-20260115033456-f47bc2d6f199"
+
+# The provider's own main package embeds a schema that its module does not hold.
+PROVIDER_MAIN = f"""package main
+
+import kubernetes "{PROVIDER_MODULE}/pkg/provider"
+
+func main() {{
+	noSchema := []byte("{{}}")
+	kubernetes.Serve("kubernetes", "{PROVIDER_VERSION}", noSchema, noSchema)
+}}
+"""
+
+
+@dataclass(frozen=True)
+class Controller:
+    module: str
+    version: str
+    main: str
+    crds: tuple[str, ...]
+    webhooks: str | None = None
+
+
+JOBSET = Controller(
+    "sigs.k8s.io/jobset",
+    "v0.12.0",
+    "",
+    ("config/components/crd/bases",),
+    "config/components/webhook/manifests.yaml",
+)
+KARPENTER = Controller("sigs.k8s.io/karpenter", "v1.14.1", "/kwok", ("pkg/apis/crds", "kwok/apis/crds"))
+
+
+def trainer(release: str) -> Controller:
+    main, webhooks = "/cmd/trainer-controller-manager", "manifests/base/webhook/manifests.yaml"
+    return Controller(
+        "github.com/kubeflow/trainer/v2", TRAINERS[release], main, ("manifests/base/crds",), webhooks
+    )
+
+
+def run(*command: str | Path, cwd: Path | None = None, **env: str) -> str:
+    done = subprocess.run(command, cwd=cwd, env=os.environ | env, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(
+            f"testbed: {' '.join(map(str, command))} failed:\n{(done.stdout + done.stderr)[-4000:]}"
+        )
+    return done.stdout
+
+
+def is_cached(folder: Path) -> bool:
+    return (folder / ".complete").exists()
+
+
+@contextlib.contextmanager
+def building(folder: Path) -> Iterator[Path]:
+    """Yields a scratch folder. An interrupted build leaves `folder` unmarked, and is done again."""
+    print(f"testbed: making {folder}", flush=True)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Path(scratch)
+    (folder / ".complete").touch()
+
+
+def install_debian_packages() -> None:
+    known = subprocess.run(
+        ["dpkg-query", "-W", "-f=${db:Status-Status} ", *DEBIAN], capture_output=True, text=True
+    )
+    if known.stdout.split() == ["installed"] * len(DEBIAN):
+        return
+    print("testbed: installing Debian packages", flush=True)
+    had_containerd = shutil.which("containerd")
+    policy = Path("/usr/sbin/policy-rc.d")
+    with contextlib.ExitStack() as cleanup:
+        if not policy.exists():  # keeps containerd from starting on the machine itself
+            cleanup.callback(policy.unlink)
+            policy.write_text("#!/bin/sh\nexit 101\n")
+            policy.chmod(0o755)
+        run("apt-get", "update")
+        run(
+            "apt-get",
+            "install",
+            "-y",
+            "--no-install-recommends",
+            "--no-upgrade",
+            *DEBIAN,
+            DEBIAN_FRONTEND="noninteractive",
+        )
+    if not had_containerd:
+        Path("/etc/systemd/system/multi-user.target.wants/containerd.service").unlink(missing_ok=True)
+
+
+def conda(name: str) -> Path:
+    folder = CACHE / "conda" / name
+    if not is_cached(folder):
+        with building(folder):
+            run(
+                "micromamba",
+                "create",
+                "-qy",
+                "-p",
+                folder,
+                "--override-channels",
+                "-c",
+                "conda-forge",
+                *CONDA[name],
+            )
+    return folder
+
+
+def _go(*args: str | Path, cwd: Path, **env: str) -> str:
+    return run("go", *args, cwd=cwd, CGO_ENABLED="0", **env)
+
+
+def controller(which: Controller) -> Path:
+    """A folder with the program as `controller`, and the CRDs and webhooks that it was released with."""
+    folder = CACHE / "go" / f"{which.module.replace('/', '_')}-{which.version}"
+    if not is_cached(folder):
+        with building(folder) as scratch:
+            env = {"GOTOOLCHAIN": GO_TOOLCHAINS[which.version]} if which.version in GO_TOOLCHAINS else {}
+            package = f"{which.module}{which.main}@{which.version}"
+            _go("install", "-trimpath", "-ldflags=-s -w", package, cwd=scratch, GOBIN=str(folder), **env)
+            next(folder.iterdir()).rename(folder / "controller")
+            module = Path(
+                _go(
+                    "list", "-m", "-f={{.Dir}}", f"{which.module}@{which.version}", cwd=scratch, **env
+                ).strip()
+            )
+            (folder / "crds").mkdir()
+            for path in (path for crds in which.crds for path in (module / crds).glob("*_*.yaml")):
+                shutil.copyfile(path, folder / "crds" / path.name)
+            if which.webhooks:
+                shutil.copyfile(module / which.webhooks, folder / "webhooks.yaml")
+    return folder
+
+
+def provider() -> Path:
+    folder = CACHE / "go" / f"pulumi-kubernetes-{PROVIDER_VERSION}"
+    if not is_cached(folder):
+        with building(folder) as scratch:
+            (scratch / "main.go").write_text(PROVIDER_MAIN)
+            _go("mod", "init", "provider", cwd=scratch)
+            _go("get", f"{PROVIDER_MODULE}@{PROVIDER_REVISION}", cwd=scratch)
+            _go("mod", "tidy", cwd=scratch)
+            _go(
+                "build",
+                "-trimpath",
+                "-ldflags=-s -w",
+                "-o",
+                folder / "pulumi-resource-kubernetes",
+                cwd=scratch,
+            )
+    return folder
+
+
+def engine(version: str) -> Path:
+    """Another Pulumi CLI. It uses the Python language host that is on PATH."""
+    folder = CACHE / "go" / f"pulumi-{version}"
+    if not is_cached(folder):
+        with building(folder) as scratch:
+            package = "github.com/pulumi/pulumi/pkg/v3/cmd/pulumi"
+            flags = f"-ldflags=-s -w -X github.com/pulumi/pulumi/sdk/v3/go/common/version.Version={version}"
+            _go("mod", "init", "engine", cwd=scratch)
+            _go("get", "-tool", f"{package}@v{version}", cwd=scratch)
+            _go("build", "-trimpath", flags, "-o", folder / "pulumi", package, cwd=scratch)
+    return folder

@@ -1,0 +1,73 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from support.kube import Kube
+from support.repos import Repo
+from support.stacks import KubernetesStack, LocalStack
+
+settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
+settings.load_profile("quick")
+
+BOTH_TARGETS = ["local", pytest.param("kubernetes", marks=pytest.mark.bed)]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("bed") and "TESTBED_STATE" not in os.environ:
+        pytest.fail("This test needs the test bed. Run ./test-cluster.", pytrace=False)
+
+
+@pytest.fixture(autouse=True)
+def sealed(tmp_path, monkeypatch):
+    """No test sees the user's settings, and nothing calls out by default."""
+    for name in list(os.environ):
+        if name.startswith(("PULUMI_", "TRAINSTACK_", "GIT_CONFIG", "LAUNCHER_")) and "TESTBED" not in name:
+            monkeypatch.delenv(name)
+    if "TESTBED_STATE" not in os.environ:
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    for name, value in {
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "CUDA_VISIBLE_DEVICES": "",
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "PULUMI_CONFIG_PASSPHRASE": "test",
+        "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+        "PULUMI_HOME": str(tmp_path / "pulumi-home"),
+        "PULUMI_SKIP_UPDATE_CHECK": "true",
+        "TRAINSTACK_HOME": str(tmp_path / "home"),
+    }.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Repo(tmp_path / "repo")
+
+
+def _open(kind, tmp_path):
+    assert shutil.which("pulumi"), "The Pulumi CLI is missing. Run ./test, which installs it."
+    stack = kind(tmp_path)
+    yield stack
+    stack.clean_up()
+
+
+@pytest.fixture
+def local(tmp_path):
+    yield from _open(LocalStack, tmp_path)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    yield from _open(KubernetesStack, tmp_path)
+
+
+@pytest.fixture(params=BOTH_TARGETS)
+def stack(request):
+    """A fresh project and stack, once on each target."""
+    return request.getfixturevalue("local" if request.param == "local" else "cluster")
+
+
+@pytest.fixture
+def kube(cluster):
+    return Kube(cluster.namespace)

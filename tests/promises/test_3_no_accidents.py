@@ -1,0 +1,65 @@
+"""Promise 3: no live run dies by accident."""
+
+import json
+
+import pytest
+
+
+@pytest.mark.each_trainer
+def test_changing_or_dropping_a_live_run_needs_its_name(stack, repo):
+    name = stack.start(repo)
+    stack.set({"run.env.RATE": "0.1", "run.replace": "another-run"})
+    said = stack.up(code=None)
+    for way_on in (f"trainstack wait {name}", f"trainstack kill {name}", "runs.<id>", f"run.replace {name}"):
+        assert way_on in said
+    stack.pulumi("config", "rm-all", "run.repo", "run.env.RATE")
+    assert f"would stop {name}" in stack.refused()
+    assert stack.states() == {name: "running"}
+
+    stack.set({"run.repo": repo.url, "run.env.RATE": "0.1", "run.replace": name})
+    said = stack.pulumi("preview")
+    assert f"Will stop {name}" in said
+    assert "to replace" in said
+    successor = stack.launch({})
+    assert not stack.leftovers(name)
+    stack.await_starts(successor, 1)
+    assert stack.states() == {name: "cancelled", successor: "running"}
+    assert (stack.checkpoints(name) / "saved").exists()
+    assert len(stack.starts(name)) == 1
+
+    stack.set({"run.env.RATE": "0.2"})  # the consent named the earlier run only
+    assert f"would stop {successor}" in stack.refused()
+
+
+def test_another_run_beside_a_live_one_leaves_it_alone(stack, repo):
+    name = stack.start(repo)
+    other = stack.launch({"runs.b.repo": repo.url})
+    stack.await_starts(other, 1)
+    stack.pulumi("config", "rm", "runs.b.repo")
+    stack.set({"run.replace": other})
+    stack.up()
+    assert stack.states() == {name: "running", other: "cancelled"}
+    assert not stack.leftovers(other)
+    assert len(stack.starts(name)) == 1
+
+
+def test_pulumis_own_replace_is_consent(stack, repo):
+    name = stack.start(repo)
+    resources = json.loads(stack.pulumi("stack", "export"))["deployment"]["resources"]
+    urn = [one["urn"] for one in resources if one["type"].endswith((":Run", "v1alpha1:TrainJob"))][-1]
+    assert "Use --replace" in stack.up("--target-replace", urn, code=None)
+    successor = stack.launch({}, "--replace", urn)
+    stack.await_starts(successor, 1)
+    assert stack.states() == {name: "cancelled", successor: "running"}
+    assert len(stack.starts(name)) == 1
+    stack.unchanged()
+
+
+def test_destroy_ends_a_script_that_ignores_sigterm(stack):
+    command = 'trap "" TERM; (setsid sleep 600 &); echo x >> "$TRAIN_CHECKPOINT_DIR/starts"; sleep 600'
+    name = stack.launch({"run.command": command, "run.grace": "2s", "run.nodes": 2})
+    stack.await_starts(name, 2)
+    stack.destroy()
+    assert not stack.leftovers(name)
+    assert stack.status()["state"] == "cancelled"
+    assert len(stack.starts(name)) == 2
