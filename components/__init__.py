@@ -1,1 +1,1 @@
-"""The Pulumi components, and the program that composes them. A wheel ships them as `trainstack.components`."""
+"""The Pulumi components, and the program that composes them. In a wheel: `trainstack.components`."""

@@ -17,12 +17,12 @@ def declare(name: str, manifest: Json, opts: pulumi.ResourceOptions) -> CustomRe
     )
 
 
-def frozen(manifest: Json) -> tuple[Json, pulumi.ResourceOptions]:
-    """Make a run's object one that no edit updates, and whose deletion starts nothing again."""
+def declare_for_run(name: str, manifest: Json, opts: pulumi.ResourceOptions) -> CustomResource:
+    """A run's object: one read from the cluster is never updated, and no deletion starts it again."""
     metadata = manifest["metadata"]
     annotations = {**metadata.get("annotations", {}), "pulumi.com/deletionPropagationPolicy": "background"}
     kept = {key: metadata[key] for key in ("name", "namespace", "labels") if key in metadata}
-    opts = pulumi.ResourceOptions(
-        ignore_changes=["spec", "metadata.labels", "metadata.annotations"], delete_before_replace=True
-    )
-    return {**manifest, "metadata": {**kept, "annotations": annotations}}, opts
+    # Not for a new object: Pulumi would give it the labels of the one that it replaces.
+    ignored = ["spec", "metadata.labels", "metadata.annotations"] if "uid" in metadata else None
+    opts = opts.merge(pulumi.ResourceOptions(ignore_changes=ignored, delete_before_replace=True))
+    return declare(name, {**manifest, "metadata": {**kept, "annotations": annotations}}, opts)

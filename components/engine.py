@@ -1,4 +1,4 @@
-"""What the `pulumi` command was told. Its SDK does not pass these flags on, so they are read from its process."""
+"""Flags that `pulumi` does not pass on to a program, read from its process's command line."""
 
 import contextlib
 import re

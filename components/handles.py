@@ -35,6 +35,13 @@ class RunHandle(pulumi.dynamic.Resource, module="trainstack", name="Run"):
         super().__init__(Provider(), name, props, opts)
 
 
+class SubmissionHandle(pulumi.dynamic.Resource, module="trainstack", name="Submission"):
+    """Comes after a TrainJob, and so goes before it: deleting it saves the result and stops the pods."""
+
+    def __init__(self, name: str, launch: Launch, site: Site, opts: pulumi.ResourceOptions) -> None:
+        super().__init__(Provider(), name, _properties("submission", launch.receipt.name, site), opts)
+
+
 class StackHandle(pulumi.dynamic.Resource, module="trainstack", name="Runs"):
     """Deleting it stops whichever of the stack's runs Pulumi's state has missed."""
 

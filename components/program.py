@@ -120,5 +120,5 @@ def _finish(site: Site, note: Note) -> dict[str, object]:
     return {
         "runs": runs,
         "run": runs[0]["name"] if len(runs) == 1 else None,
-        "receipt": note.receipt.model_dump_json(),
+        "receipt": str(note.receipt),
     }

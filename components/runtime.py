@@ -6,20 +6,20 @@ import pulumi
 
 from trainstack.runner.files import Json
 
-from .custom import declare, frozen
+from .custom import declare_for_run
 
 
 @dataclass(frozen=True)
 class RuntimeArgs:
     manifest: Json  # from trainstack.targets.kubernetes.manifests.runtime
-    deleted_with: pulumi.Resource | None = None
 
 
 class Runtime(pulumi.ComponentResource):
+    # Unknown in a preview until the runtime exists, so that Trainer is not asked about a job without one.
+    runtime_name: pulumi.Output[str]
+
     def __init__(self, name: str, args: RuntimeArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("trainstack:index:Runtime", name, None, opts)
-        manifest, child = frozen(args.manifest)
-        handle = [args.deleted_with] if args.deleted_with else []
-        order = pulumi.ResourceOptions(parent=self, depends_on=handle, deleted_with=args.deleted_with)
-        self.resource = declare(name, manifest, child.merge(order))
+        runtime = declare_for_run(name, args.manifest, pulumi.ResourceOptions(parent=self))
+        self.runtime_name = runtime.id.apply(lambda _: str(args.manifest["metadata"]["name"]))
         self.register_outputs({})

@@ -50,19 +50,22 @@ class Storage(pulumi.ComponentResource):
                     "resources": {"requests": {"storage": show_mebibytes(getattr(args.volumes, mount))}},
                     **args.taken_back.get(mount, {}),
                 }
-                self._claim(f"{name}-{mount}", self.claims[mount], without_empty(spec))
+                self._claim(
+                    f"{name}-{mount}", self.claims[mount], without_empty(spec), mount in args.taken_back
+                )
         if args.volumes.s3.bucket and not args.existing.s3:
             self._bucket(f"{name}-s3", self.claims["s3"], args.volumes.s3)
         self.register_outputs({"claims": self.claims})
 
-    def _claim(self, name: str, claim: str, spec: Any) -> None:
+    def _claim(self, name: str, claim: str, spec: Any, exists: bool = False) -> None:
         metadata: Any = {
             "name": claim,
             "namespace": self._namespace,
             "labels": MANAGED,
             "annotations": CLAIM_ANNOTATIONS,
         }
-        core.PersistentVolumeClaim(name, metadata=metadata, spec=spec, opts=self._retained)
+        fixed = pulumi.ResourceOptions(ignore_changes=["spec.storageClassName"] if exists else None)
+        core.PersistentVolumeClaim(name, metadata=metadata, spec=spec, opts=self._retained.merge(fixed))
 
     def _bucket(self, name: str, claim: str, s3: S3Config) -> None:
         volume = f"{claim}-{self._namespace}"

@@ -1,6 +1,6 @@
 """One run: a Kubeflow TrainJob on Kubernetes, and a detached process on `local`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pulumi
@@ -10,10 +10,12 @@ from trainstack.config.models import RunConfig
 from trainstack.errors import Findings
 from trainstack.launch.plan import Launch, plan
 from trainstack.launch.site import Site
+from trainstack.runner.files import Json
+from trainstack.spec import RunSpec
 from trainstack.targets.kubernetes import kinds, manifests
 from trainstack.targets.kubernetes.target import KubernetesTarget
 
-from .handles import RunHandle
+from .handles import RunHandle, SubmissionHandle
 from .messages import announce, plain_errors, report
 
 TYPE = "trainstack:index:TrainJob"
@@ -45,6 +47,7 @@ def urns(name: str) -> list[str]:
     children = (
         "",
         "$pulumi-python:dynamic/trainstack:Run",
+        "$pulumi-python:dynamic/trainstack:Submission",
         f"${api}:{kinds.TRAIN_JOB.kind}",
         "$trainstack:index:Runtime",
         f"$trainstack:index:Runtime${api}:{kinds.RUNTIME.kind}",
@@ -61,50 +64,43 @@ class TrainJob(pulumi.ComponentResource):
     def __init__(self, name: str, args: TrainJobArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         launch = args.run if isinstance(args.run, Launch) else _plan_alone(name, args.run, args.site)
         super().__init__(TYPE, name, None, opts)
-        target = args.site.target
-        on_cluster = isinstance(target, KubernetesTarget)
+        site = args.site
         order = pulumi.ResourceOptions(parent=self, depends_on=list(args.after))
-        handle = RunHandle(name, launch, args.site, {} if on_cluster else args.secrets, order)
-        job = (
-            self._declare_objects(name, launch, target, handle)
-            if isinstance(target, KubernetesTarget)
-            else None
-        )
+        last: pulumi.Resource = RunHandle(name, launch, site, {} if site.layout else args.secrets, order)
+        if isinstance(site.target, KubernetesTarget):
+            objects = self._declare_objects(name, launch, site.target, last)
+            order = pulumi.ResourceOptions(parent=self, depends_on=objects)
+            last = SubmissionHandle(name, launch, site, order)
 
         def submitted(_: str) -> str:
-            if launch.spec and not pulumi.runtime.is_dry_run():
-                if job and isinstance(target, KubernetesTarget):
-                    with plain_errors():
-                        target.mark_submitted(launch.spec.name)
-                if launch.to_submit:
-                    announce(launch.spec, self)
+            if launch.spec and launch.to_submit and not pulumi.runtime.is_dry_run():
+                announce(launch.spec, self)
             return launch.receipt.name
 
-        self.run_name = (job or handle).urn.apply(submitted)
+        self.run_name = last.urn.apply(submitted)
         self.register_outputs({"runName": self.run_name})
 
     def _declare_objects(
-        self, name: str, launch: Launch, target: KubernetesTarget, handle: RunHandle
-    ) -> pulumi.Resource | None:
-        """A submitted run is declared as it stands in the cluster, and not at all once it is gone.
-
-        The handle deletes both objects, after saving the result that the TrainJob holds.
-        """
-        from .custom import declare, frozen
+        self, name: str, launch: Launch, target: KubernetesTarget, handle: pulumi.Resource
+    ) -> list[pulumi.Resource]:
+        """A submitted run is declared as it stands in the cluster, and not at all once it is gone."""
+        from .custom import declare_for_run
         from .runtime import Runtime, RuntimeArgs
 
-        found = {}
-        for kind, render in ((kinds.RUNTIME, manifests.runtime), (kinds.TRAIN_JOB, manifests.train_job)):
+        def manifest(kind: kinds.Kind, render: Callable[[RunSpec], Json]) -> Json | None:
             with plain_errors():
                 live = None if launch.new else target.api.get(kind, launch.receipt.name)
-            found[kind] = live or (render(launch.spec) if launch.spec and launch.to_submit else None)
-        after: list[pulumi.Resource] = [handle]
-        if manifest := found[kinds.RUNTIME]:
-            after.append(
-                Runtime(name, RuntimeArgs(manifest, handle), pulumi.ResourceOptions(parent=self)).resource
-            )
-        if manifest := found[kinds.TRAIN_JOB]:
-            manifest, opts = frozen(manifest)
-            order = pulumi.ResourceOptions(parent=self, depends_on=after, deleted_with=handle)
-            return declare(name, manifest, opts.merge(order))
-        return None
+            return live or (render(launch.spec) if launch.spec and launch.to_submit else None)
+
+        declared = [handle]
+        job = manifest(kinds.TRAIN_JOB, manifests.train_job)
+        if found := manifest(kinds.RUNTIME, manifests.runtime):
+            order = pulumi.ResourceOptions(parent=self, depends_on=[handle])
+            runtime = Runtime(name, RuntimeArgs(found), order)
+            declared.append(runtime)
+            if job:
+                job["spec"]["runtimeRef"]["name"] = runtime.runtime_name
+        if job:
+            order = pulumi.ResourceOptions(parent=self, depends_on=[*declared])
+            declared.append(declare_for_run(name, job, order))
+        return declared

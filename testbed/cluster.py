@@ -1,4 +1,4 @@
-"""Starts Kubernetes inside the bed. One certificate and one token serve all, as nothing outside can connect."""
+"""Starts Kubernetes inside the bed. One certificate and token serve all, as the network is closed."""
 
 import json
 import secrets

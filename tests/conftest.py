@@ -3,7 +3,6 @@ import shutil
 
 import pytest
 from hypothesis import settings
-
 from support.kube import Kube
 from support.repos import Repo
 from support.stacks import KubernetesStack, LocalStack

@@ -15,6 +15,10 @@ class UnreachableError(TrainstackError):
     """A target gave no usable answer. That says nothing about whether a run exists."""
 
 
+class UnreadableRecordError(TrainstackError):
+    """Stored data is damaged, or comes from a later release."""
+
+
 def hide_credentials(text: str) -> str:
     return re.sub(r"(?i)(https?://)[^\s/]*@", r"\1[secret]@", re.sub(r"(://\S*\?)\S+", r"\1[secret]", text))
 

@@ -1,8 +1,11 @@
 """The one dynamic provider.
 
 Stack state names this module and class, so neither may ever move. It holds no state, and its
-properties are versioned text. A resource of kind "run" is one run. One of kind "stack" is made
-before any run, so that `destroy` also finds runs that an interrupted `up` left out of the state.
+properties are versioned text. Its resources are of three kinds:
+
+- "run" stages a run, and on `local` starts it.
+- "submission" records that Pulumi has created the run's TrainJob.
+- "stack" comes before any run, so that `destroy` finds those that an interrupted `up` left out.
 """
 
 import contextlib
@@ -16,6 +19,7 @@ from pulumi import dynamic
 from .errors import TrainstackError
 from .spec import Location, RunSpec, check_format
 from .targets import open_target
+from .targets.base import RELEASED
 
 Properties = dict[str, Any]
 
@@ -46,7 +50,9 @@ class Provider(dynamic.ResourceProvider):
 
     def create(self, props: Properties) -> dynamic.CreateResult:
         with _plain_errors():
-            if props.get("spec"):
+            if props["kind"] == "submission":
+                open_target(_location(props)).mark_submitted(props["name"])
+            elif props.get("spec"):
                 spec = RunSpec.model_validate_json(props["spec"])
                 archive = Path(props["archive"]) if props.get("archive") else None
                 open_target(_location(props)).submit(spec, archive, props.get("secrets") or {})
@@ -71,9 +77,11 @@ class Provider(dynamic.ResourceProvider):
     def delete(self, _id: str, _props: Properties) -> None:
         with _plain_errors():
             target = open_target(_location(_props))
-            if _props["kind"] == "run":
+            if _props["kind"] == "submission":
+                target.cancel(_props["name"], RELEASED)
+            elif _props["kind"] == "run":
                 target.release(_props["name"])
-                return
-            for run in target.runs(scope=_props["name"]):
-                if not run.released:
-                    target.release(run.name)
+            else:
+                for run in target.runs(scope=_props["name"]):
+                    if not run.released:
+                        target.release(run.name)

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from .errors import TrainstackError
+from .errors import UnreadableRecordError
 from .runner.folder import FORMAT
 
 State = Literal["queued", "starting", "running", "succeeded", "failed", "cancelled", "timed-out", "lost"]
@@ -19,7 +19,7 @@ class Stored(BaseModel):
 
 def check_format(version: object, what: str) -> None:
     if str(version).removesuffix(".0") != str(FORMAT):  # Pulumi hands numbers over as floats
-        raise TrainstackError(
+        raise UnreadableRecordError(
             f"{what} has format {version}, and this trainstack reads format {FORMAT}. Upgrade trainstack."
         )
 

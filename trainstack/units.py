@@ -57,7 +57,9 @@ def mebibytes(value: object) -> int:
 
 
 def show_mebibytes(size: int) -> str:
-    return f"{size // 1024}Gi" if size % 1024 == 0 else f"{size}Mi"
+    """In the largest unit that keeps it whole, which is how Kubernetes stores it."""
+    shift, unit = next(pair for pair in ((20, "Ti"), (10, "Gi"), (0, "Mi")) if size % (1 << pair[0]) == 0)
+    return f"{size >> shift}{unit}"
 
 
 def cores(value: object) -> float:

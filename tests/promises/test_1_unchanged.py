@@ -15,7 +15,8 @@ def test_nothing_that_moves_by_itself_touches_a_run(stack, repo):
     (stack.root / "profiles" / "cpu.yaml").write_text("cpu_request: 2\nmemory_request: 2Gi\nenv: {A: b}\n")
     stack.env |= {"LAUNCHER_ID": "someone-else", "TRAINSTACK_HOME": str(stack.tmp / "elsewhere")}
     stack.set({"run.spot": "No", "run.attempt": 1})  # the defaults, spelled out
-    said = stack.unchanged("--refresh" if stack.target == "local" else "--diff")
+    stack.pulumi("refresh", "--yes", "--skip-preview")
+    said = stack.unchanged()
     assert f"trunk has moved on to {repo.head[:10]}" in said
     assert "profile cpu has changed" in said
     assert "pulumi config set run.attempt 2" in said

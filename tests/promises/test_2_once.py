@@ -47,6 +47,9 @@ def test_a_run_whose_record_was_deleted_by_hand_is_not_launched_again(stack):
     assert stack.states() == {}
     assert stack.outputs()["run"] == name
     stack.destroy()
+    if stack.target == "kubernetes":  # the name is free again, but the old result is not the new run's
+        assert stack.launch({}) == name
+        assert "an earlier run of the same name" in stack.wait(code=1)["reason"]
 
 
 def test_an_interrupted_up_repeated_leaves_one_job(stack, repo):
@@ -84,7 +87,7 @@ def test_unreachable_never_counts_as_gone(stack, repo):
     name = stack.start(repo)
     with stack.outage():
         assert "Cannot" in stack.up(code=None)
-        assert "Cannot" in stack.destroy(code=None) or stack.target == "kubernetes"
+        assert "Cannot" in stack.destroy(code=None)
         assert "No runs" not in stack.cli("ps", code=2)
     stack.unchanged()
     assert stack.states() == {name: "running"}

@@ -6,7 +6,6 @@ import hashlib
 
 import psutil
 import pytest
-
 from support.git_server import serve
 
 CANARY = "canary-7f3a9c1e5b"

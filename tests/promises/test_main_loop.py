@@ -4,7 +4,6 @@ import json
 import pickle
 
 import pytest
-
 from support.repos import ROOT
 
 
@@ -97,7 +96,7 @@ def test_failures_retries_and_timeouts_end_as_configured(stack):
         "slow.timeout": "2s",
     }
     stack.launch({f"runs.{key}": value for key, value in runs.items()})
-    assert "run" not in stack.outputs() or stack.outputs()["run"] is None
+    assert stack.outputs().get("run") is None
     for prefix, state, exit_code, starts in [
         ("dev-bug", "failed", 3, 1),
         ("dev-reserved", "failed", 199, 1),

@@ -27,7 +27,7 @@ backend:
 FILES = {
     "Pulumi.yaml": PROJECT,
     "__main__.py": "from trainstack.components.program import main\n\nmain()\n",
-    "profiles/README.md": "Each YAML file here is a hardware profile, and replaces a built-in one of its name.\n",
+    "profiles/README.md": "Each YAML file here is a hardware profile, over any built-in one of its name.\n",
 }
 IGNORED = (".venv", ".trainstack/", "stacks/*", "!stacks/Pulumi.example-*.yaml", "__pycache__/")
 ENV = """\

@@ -137,6 +137,7 @@ def print_status(run: Status) -> None:
     )
     claim = f" on claim {spec.pod.claims['checkpoints']}" if spec.pod else ""
     spent = f", about {_dollars(cost(run))}" if spec.price_per_hour else ""
+    attempts = "1 attempt" if len(run.attempts) == 1 else f"{len(run.attempts)} attempts"
     lines = {
         "run": run.name,
         "state": f"{run.state}: {run.reason}" if run.reason else run.state,
@@ -144,7 +145,7 @@ def print_status(run: Status) -> None:
         "code": str(spec.code or ""),
         "runs": spec.script or spec.command or "",
         "on": f"{spec.target}, {spec.nodes} x {spec.profile}",
-        "time": f"{show_seconds(seconds_run(run), 2)} in {len(run.attempts)} attempt{'s' * (len(run.attempts) != 1)}{spent}",
+        "time": f"{show_seconds(seconds_run(run), 2)} in {attempts}{spent}",
         "metrics": "  ".join(values),
         "checkpoints": run.checkpoint_dir + claim,
         "next": next_step(run),

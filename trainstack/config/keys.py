@@ -89,6 +89,8 @@ class _Flattener:
         if not _is_section(kind):
             return self.leaf(key, kind, value)
         content = decode(value) if isinstance(value, str) else value
+        if isinstance(value, Secret):
+            content = value.parts() or value
         if isinstance(content, dict):
             return self.section(key, kind, content)
         if content:

@@ -16,6 +16,13 @@ class Secret:
 
     text: str | None = field(repr=False)
 
+    def parts(self) -> dict[str, "Secret"] | None:
+        """If it is a whole object, its values, each as secret as itself."""
+        content = decode(self.text or "")
+        if not isinstance(content, dict):
+            return None
+        return {key: Secret(one if isinstance(one, str) else json.dumps(one)) for key, one in content.items()}
+
 
 @dataclass(frozen=True)
 class Retyped:
@@ -71,7 +78,7 @@ def _restore(value: Any, typed: Any, secret: bool) -> Any:
         return Secret(value)
     if isinstance(typed, str):
         return typed if typed == value or value is None else Retyped(typed, str(value))
-    if isinstance(value, str) and (isinstance(typed, dict | list) or secret):
+    if isinstance(value, str) and isinstance(typed, dict | list):
         value = decode(value)
     if isinstance(value, dict):
         known = typed if isinstance(typed, dict) else {}

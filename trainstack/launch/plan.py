@@ -48,7 +48,7 @@ class Plan:
 
 
 def _held(site: Site, earlier: Receipt | None) -> list[Held]:
-    """The target knows of runs that a failed update left out of the outputs, and the outputs of deleted ones."""
+    """The target knows runs that a failed update left out of the outputs; the outputs know deleted ones."""
     held = {
         run.name: Held(RunReceipt.of(run.spec), run, site.target, in_outputs=False)
         for run in site.target.runs(site.scope)

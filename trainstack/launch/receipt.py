@@ -26,18 +26,21 @@ class RunReceipt(Stored):
 
 
 class Receipt(Stored):
-    format: int = FORMAT
     owner: str
     scope: str
     location: Location
     karpenter: bool = False
     runs: tuple[RunReceipt, ...] = ()
 
+    def __str__(self) -> str:
+        """The format comes first. That also keeps Pulumi from spreading the JSON over a screenful."""
+        return f"{FORMAT} {self.model_dump_json(exclude_defaults=True)}"
+
     @classmethod
     def parse(cls, text: str) -> "Receipt":
-        receipt = cls.model_validate_json(text)
-        check_format(receipt.format, "This stack")
-        return receipt
+        version, _, body = text.partition(" ")
+        check_format(version, "This stack")
+        return cls.model_validate_json(body)
 
 
 class Note(Stored):

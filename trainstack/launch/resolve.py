@@ -93,7 +93,7 @@ def _environment(request: RunRequest, profile: Profile, findings: Findings) -> d
                 request.key(f"env.{name}"),
                 value,
                 "/s3 cannot rename or append to files, so saving a checkpoint there fails",
-                "save under $TRAIN_CHECKPOINT_DIR. If the script only reads this path, give the variable another name.",
+                "save under $TRAIN_CHECKPOINT_DIR. If this path is only read, rename the variable.",
             )
     return env
 
@@ -111,6 +111,17 @@ def _place(
             "the stack makes no node pool for it",
             "add it to `profiles`.",
         )
+    else:
+        why = (
+            "the stack has no pool (see kubernetes.clusterName)"
+            if layout.karpenter
+            else "the cluster has no Karpenter"
+        )
+        labels = ", ".join(f"{key}={value}" for key, value in profile.node_selector.items())
+        findings.warn(
+            f"Profile {profile.name}: {why}, "
+            f"so runs use the profile's own selectors ({labels or 'any node'})."
+        )
     if request.config.spot and not layout.karpenter:
         findings.warn(f"{request.key('spot')} has no effect on a cluster without Karpenter.")
     return pod
@@ -120,7 +131,7 @@ def _on_this_machine(request: RunRequest, asked: resources.Share, findings: Find
     gpus = min(asked.gpus, len(gpu_devices()) // request.config.nodes) if asked.gpus else 0
     if gpus < asked.gpus:
         findings.warn(
-            f"{request.key('profile')}: this machine gives each node {gpus} of the {asked.gpus} GPUs it asks for."
+            f"{request.key('profile')}: here each node gets {gpus} of the {asked.gpus} GPUs it asks for."
         )
     return replace(asked, gpus=gpus)
 

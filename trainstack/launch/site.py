@@ -69,16 +69,9 @@ def _pools(config: StackConfig, library: Library, karpenter: bool, findings: Fin
         findings.add(
             "kubernetes.clusterName", None, "installing Karpenter needs it", "set the EKS cluster's name."
         )
-    if not karpenter:
-        findings.warn(
-            "The cluster has no Karpenter: no node pools are made, and runs use their profile's own selectors."
-        )
-        return ()
-    if not wants_pools(settings):
-        findings.warn(
-            "No node pools are made, and runs use their profile's own selectors. "
-            "For Karpenter pools, set kubernetes.clusterName or kubernetes.nodeClass."
-        )
+    if wants_pools(settings) and not karpenter:
+        findings.warn("The cluster has no Karpenter, so no node pools are made.")
+    if not (wants_pools(settings) and karpenter):
         return ()
     profiles = (library.get(name, "profiles", findings) for name in config.profiles or library.names)
     return tuple(profile for profile in profiles if profile and profile.instance_types)

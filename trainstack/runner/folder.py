@@ -24,6 +24,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.logs = path / "logs"
         self.cancel_request = path / "cancel"
+        self.launch = path / "launch"  # on Kubernetes: which record the folder belongs to
         # The rest exist on the local target only.
         self.runner = path / "runner.pyz"
         self.runner_log = self.logs / "runner.log"

@@ -84,7 +84,9 @@ class Node:
             self.host.check()
             self.folder.create(self.spec)
         except OSError as error:
-            reason = f"cannot keep the run in {self.folder.path}, which must allow write and rename: {error}"
+            reason = f"cannot keep the run in {self.folder.path}: {error}"
+            if error.errno:
+                reason += ". The job's user must be able to write and rename files there"
             complain(reason)
             self.host.publish({**outcome("failed", reason), "attempts": []})
             return 1

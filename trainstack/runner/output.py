@@ -6,6 +6,7 @@ import base64
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterable
 from typing import BinaryIO
 
@@ -23,12 +24,12 @@ class Redactor:
             if len(raw) >= SHORTEST_MASKED:
                 forms |= {raw, base64.b64encode(raw), json.dumps(secret.strip())[1:-1].encode()}
         self._forms = sorted(forms, key=len, reverse=True)
+        self._pattern = re.compile(b"|".join(map(re.escape, self._forms)))
         self._held = b""
 
     def mask(self, data: bytes) -> bytes:
-        for form in self._forms:
-            data = data.replace(form, MASK)
-        return data
+        present = any(form in data for form in self._forms)  # far quicker than the pattern
+        return self._pattern.sub(MASK, data) if present else data
 
     def feed(self, chunk: bytes) -> bytes:
         """Return what is safe to write. An empty chunk ends the stream."""
@@ -38,18 +39,17 @@ class Redactor:
         return self.mask(data[:cut])
 
     def _safe_length(self, data: bytes) -> int:
+        """Hold back an ending that could be the start of a secret, but do not cut through a whole one."""
         cut = len(data)
-        for form in self._forms:  # hold back an ending that could be the start of a secret
+        for form in self._forms:
             start = data.find(form[:1], max(0, len(data) - len(form) + 1))
             while start != -1 and not form.startswith(data[start:]):
                 start = data.find(form[:1], start + 1)
             if start != -1:
                 cut = min(cut, start)
-        for _ in self._forms:  # and do not cut through a whole one
-            for form in self._forms:
-                start = data.find(form, max(0, cut - len(form) + 1), cut + len(form) - 1)
-                if start != -1:
-                    cut = min(cut, start)
+        for match in self._pattern.finditer(data) if cut < len(data) else ():
+            if match.start() < cut < match.end():
+                return match.end()
         return cut
 
 

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
+from . import files
 from .files import Json
 from .folder import RunFolder
 from .host import Host, complain
@@ -63,6 +64,19 @@ class Pod(Host):
         for mount in self._mounts:
             if not os.path.ismount(mount):
                 raise OSError(f"no volume is mounted at {mount}, so what the run wrote there would be lost")
+        self._check_folder_is_ours()
+
+    def _check_folder_is_ours(self) -> None:
+        """Once its record is deleted, a run's name is free again, but its folder is still there."""
+        try:
+            record = self._call("GET", self._record)
+        except OSError:
+            return
+        if record:
+            self.folder.path.mkdir(parents=True, exist_ok=True)
+            ours = {"uid": record["metadata"]["uid"]}
+            if not files.claim(self.folder.launch, ours) and files.read_claim(self.folder.launch) != ours:
+                raise OSError("it holds an earlier run of the same name; change run.attempt")
 
     def mirrors(self) -> list[BinaryIO]:
         return [sys.stdout.buffer]

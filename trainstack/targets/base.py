@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
 
-from ..errors import TrainstackError
+from ..errors import TrainstackError, UnreadableRecordError
 from ..runner.files import Json
 from ..spec import Location, RunSpec, Status
 
@@ -15,9 +15,7 @@ from ..spec import Location, RunSpec, Status
 LogReader = Callable[[int, int | None], tuple[int, bytes]]
 Record = TypeVar("Record")
 
-
-class DamagedRecordError(TrainstackError):
-    pass
+RELEASED = "its stack destroyed or replaced it"
 
 
 class Target(ABC):
@@ -33,6 +31,9 @@ class Target(ABC):
     @abstractmethod
     def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
         """Launch the run, or finish an earlier try at launching it."""
+
+    def mark_submitted(self, name: str) -> None:  # noqa: B027
+        """Hear that Pulumi has created the run's job, on a target where `submit` only prepares for it."""
 
     @abstractmethod
     def observe(self, name: str) -> Status | None:
@@ -69,6 +70,6 @@ def readable(records: Iterable[Record], read: Callable[[Record], Status | None])
     for record in records:
         try:
             found.append(read(record))
-        except DamagedRecordError as error:
+        except UnreadableRecordError as error:
             print(f"warning: {error}", file=sys.stderr)
     return sorted(filter(None, found), key=lambda run: (run.created, run.name))

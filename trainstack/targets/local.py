@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 
 from ..bundle import runner_zip
-from ..errors import TrainstackError, UnreachableError
+from ..errors import TrainstackError, UnreachableError, UnreadableRecordError
 from ..runner import files, logs
 from ..runner.files import Json
 from ..runner.folder import RunFolder
 from ..spec import LIVE, RunSpec, Status, check_format
 from . import local_processes as processes
-from .base import DamagedRecordError, LogReader, Target, check_resubmission, readable
+from .base import RELEASED, LogReader, Target, check_resubmission, readable
 
 
 class LocalTarget(Target):
@@ -97,7 +97,7 @@ class LocalTarget(Target):
             ) from None
         except (ValueError, KeyError, TypeError):
             fix = "Restore it, or move the run's folder away."
-            raise DamagedRecordError(f"{folder.record} is damaged. {fix}") from None
+            raise UnreadableRecordError(f"{folder.record} is damaged. {fix}") from None
 
     def _progress(self, folder: RunFolder) -> Json:
         """Holds the record of a run that had not ended against what is really running."""
@@ -141,6 +141,6 @@ class LocalTarget(Target):
             folder.end("cancelled", reason)
 
     def release(self, name: str) -> None:
-        self.cancel(name, "its stack destroyed or replaced it")
+        self.cancel(name, RELEASED)
         if self.folder(name).record.exists():
             self.folder(name).released.touch()

@@ -86,7 +86,8 @@ class Api:
             raise failure(f"Context {self.context} answered {error.status}: {said or error.reason}") from None
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             raise UnreachableError(
-                f"Cannot reach context {self.context} at {self._settings.host}: {getattr(error, 'reason', error)}\n"
+                f"Cannot reach context {self.context} at {self._settings.host}: "
+                f"{getattr(error, 'reason', error)}\n"
                 "Its runs may still be going. Check the network and your login, then try again."
             ) from None
         return answer

@@ -3,11 +3,11 @@
 import json
 from datetime import datetime
 
+from ...errors import UnreadableRecordError
 from ...runner.files import Json
 from ...runner.folder import RunFolder
 from ...runner.pod import JOB_DELETED, RUNS
 from ...spec import LIVE, Status, check_format
-from ..base import DamagedRecordError
 
 
 def _time(text: str) -> float:
@@ -87,6 +87,6 @@ def status_of(record: Json, job: Json | None, pods: list[Json]) -> Status:
             released="released" in data,
         )
     except (ValueError, KeyError, TypeError):
-        raise DamagedRecordError(
+        raise UnreadableRecordError(
             f"ConfigMap {name}, a run's record, is damaged. Restore or delete it."
         ) from None

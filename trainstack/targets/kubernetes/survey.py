@@ -94,7 +94,7 @@ class Survey:
                     "kubernetes.storageClass",
                     wanted,
                     f"claim {self.layout.claims[mount]} exists with class {has}, and holds data",
-                    f"set it back, or make a claim of the new class and name it in kubernetes.claims.{mount}.",
+                    f"set it back, or name a claim of the new class in kubernetes.claims.{mount}.",
                 )
         if set(mounts) <= self.claims.keys() or (classes := self._find(kinds.STORAGE_CLASS)) is None:
             return
@@ -117,7 +117,7 @@ class Survey:
                 "kubernetes.storageClass",
                 wanted,
                 f"class {name} cannot share a volume between nodes",
-                "name one that can, such as EFS or NFS; or, on one node, set volumes.accessMode to ReadWriteOnce.",
+                "name one that can, such as EFS; or, on one node, set volumes.accessMode to ReadWriteOnce.",
             )
 
     def _check_checkpoints(self) -> None:

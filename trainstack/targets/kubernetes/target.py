@@ -13,7 +13,7 @@ from ...errors import TrainstackError, UnreachableError
 from ...runner.files import Json
 from ...runner.pod import record_name
 from ...spec import RunSpec, Status
-from ..base import LogReader, Target, check_resubmission, readable
+from ..base import RELEASED, LogReader, Target, check_resubmission, readable
 from . import kinds, manifests
 from .status import status_of
 
@@ -41,9 +41,9 @@ class KubernetesTarget(Target):
         api = Api(self.location.context, self.location.namespace)
         if self.location.cluster and cluster_identity(api) != self.location.cluster:
             raise UnreachableError(
-                f"Context {self.location.context} no longer leads to the cluster that holds this stack's runs, "
+                f"Context {self.location.context} no longer leads to the cluster that holds this stack, "
                 "or may no longer read its kube-system namespace. Point it back. "
-                "If that cluster is gone for good, start afresh with `pulumi stack rm --force --preserve-config`."
+                "If that cluster is gone for good, run `pulumi stack rm --force --preserve-config`."
             )
         return api
 
@@ -130,7 +130,8 @@ class KubernetesTarget(Target):
             if time.monotonic() > deadline:
                 raise TrainstackError(
                     f"Pods of {name} are still there, so it may still be running. See `kubectl --context "
-                    f"{self.location.context} -n {self.location.namespace} get pods -l {kinds.RUN_LABEL}={name}`, "
+                    f"{self.location.context} -n {self.location.namespace} "
+                    f"get pods -l {kinds.RUN_LABEL}={name}`, "
                     "then try again."
                 )
             time.sleep(0.3)
@@ -143,7 +144,7 @@ class KubernetesTarget(Target):
         self._note(run.name, progress=json.dumps({**progress, "ended": run.ended or time.time()}))
 
     def release(self, name: str) -> None:
-        self.cancel(name, "its stack destroyed or replaced it")
+        self.cancel(name, RELEASED)
         for kind in (kinds.RUNTIME, kinds.ROLE_BINDING, kinds.ROLE):
             self.api.delete(kind, name)
         self.api.delete(kinds.CONFIG_MAP, manifests.bootstrap_name(name))

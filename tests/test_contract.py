@@ -1,0 +1,48 @@
+"""What every target's verbs must do, whichever scheduler is behind them."""
+
+import json
+
+import pytest
+
+from trainstack.errors import TrainstackError
+from trainstack.launch.receipt import Receipt
+from trainstack.targets import open_target
+
+
+def test_the_verbs(stack, repo):
+    stack.set({"run.repo": repo.url, "run.nodes": 2})
+    rendered = json.loads(stack.cli("render", "--json"))
+    name = stack.launch({})
+    stack.await_starts(name, 2)
+    receipt = Receipt.parse(stack.outputs()["receipt"])
+    target = open_target(receipt.location)
+    run = target.observe(name)
+
+    assert target.render(run.spec, None)[-1] == rendered[-1]
+    assert (run.state, run.exit_code, run.released) == ("running", None, False)
+    assert [one.name for one in target.runs()] == [one.name for one in target.runs(receipt.scope)] == [name]
+    assert target.runs("another") == []
+    assert target.observe("no-such-run") is None
+
+    target.submit(run.spec, None, {})
+    with pytest.raises(TrainstackError, match="a run happens once"):
+        target.submit(run.spec.model_copy(update={"scope": "another"}), None, {})
+
+    stack.await_output(name, "hello")
+    with target.logs(run, 0) as read:
+        assert read(0, None) == (18, b"hello from node 0\n")
+        assert read(18, None) == (18, b"")
+
+    for reason in ("the first reason", "the second"):
+        target.cancel(name, reason)
+        assert not stack.leftovers(name)
+        assert (target.observe(name).state, target.observe(name).reason) == ("cancelled", "the first reason")
+    with target.logs(run, 1) as read:
+        assert read(0, None)[1].startswith(b"hello from node 1\n")
+
+    for one in (name, name, "no-such-run"):
+        target.release(one)
+    assert target.observe(name).released
+    with pytest.raises(TrainstackError, match="a run happens once"):
+        target.submit(run.spec, None, {})
+    assert len(stack.starts(name)) == 2

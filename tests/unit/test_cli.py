@@ -1,0 +1,104 @@
+"""The commands, on runs that were submitted without Pulumi."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from support.repos import ROOT
+from support.runs import make_spec
+
+from trainstack.cli import scaffold
+from trainstack.errors import TrainstackError
+from trainstack.spec import Location
+from trainstack.targets import open_target
+
+
+@pytest.fixture
+def cli(tmp_path):
+    def run(*args, code=0, cwd=tmp_path):
+        command = [Path(sys.executable).with_name("trainstack"), *args]
+        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+        assert done.returncode == code, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stdout if code == 0 else done.stdout + done.stderr
+
+    return run
+
+
+@pytest.fixture
+def submit(tmp_path):
+    target = open_target(Location(target="local", home=str(tmp_path / "home")))
+    yield lambda name, **run: target.submit(*make_spec(tmp_path, name=name, **run), {})
+    for run in target.runs():
+        target.cancel(run.name, "the test is over")
+
+
+def test_runs_are_found_by_name_or_unique_prefix(cli, submit):
+    assert cli("ps", "--json") == "[]\n"
+    for name in ("alpha-1", "alpha-1-2", "beta-1"):
+        submit(name, command=f"echo {name}")
+    for text, name in [("alpha-1", "alpha-1"), ("B", "beta-1"), ("alpha-1-2-node-0-0-abcde", "alpha-1-2")]:
+        assert cli("logs", "-f", text) == f"{name}\n"
+    assert "alpha-1-2" in cli("kill", "alpha", code=2)
+    assert "Did you mean beta-1?" in cli("kill", "beat-1", code=2)
+    assert "no run's name" in cli("status", "..", code=2)
+    assert "Name a run" in cli("status", code=2)
+    assert "last node of beta-1 is 0" in cli("logs", "beta", "--node", "1", code=2)
+    assert [line.split()[:2] for line in cli("ps").splitlines()][:2] == [
+        ["NAME", "STATE"],
+        ["alpha-1", "succeeded"],
+    ]
+
+
+def test_wait_and_kill(cli, submit):
+    submit("sleeper", command="sleep 600")
+    assert "still" in cli("wait", "sleeper", "--timeout", "1", code=124)
+    assert "like 90s" in cli("wait", "sleeper", "--timeout", "soon", code=2)
+    assert "is stopped" in cli("kill", "sleeper")
+    assert "already ended (cancelled)" in cli("kill", "sleeper")
+    assert "cancelled: killed by" in cli("wait", "sleeper", code=1)
+
+
+def test_a_runs_text_cannot_drive_the_terminal(cli, submit):
+    submit("odd", command='echo \'{"note": "\\u001b[2J"}\' > $TRAIN_METRICS_FILE')
+    cli("wait", "odd")
+    assert "note= [2J" in cli("status", "odd")
+
+
+def test_profiles_lists_the_good_and_reports_the_broken(cli, tmp_path):
+    names = [profile["name"] for profile in json.loads(cli("profiles", "--json"))]
+    assert names == ["cpu", "gpus", "gpum", "h100", "gpul", "a100", "a100-80"]
+    (tmp_path / "Pulumi.yaml").write_text(scaffold.PROJECT)
+    (tmp_path / "profiles").mkdir()
+    (tmp_path / "profiles" / "bad.yaml").write_text("gpu_request: many")
+    said = cli("profiles", code=2)
+    assert "p4de.24xlarge" in said
+    assert 'bad.yaml = "many"' in said
+
+
+@pytest.mark.parametrize(
+    ("example", "last"), [("local", "LocalProcess"), ("kubernetes", "TrainJob"), ("karpenter", "TrainJob")]
+)
+def test_every_example_stack_renders_without_a_cluster(cli, example, last):
+    text = cli("render", "--stack", f"example-{example}", cwd=ROOT / "docs")
+    assert text == cli("--stack", f"example-{example}", "render", cwd=ROOT)
+    assert list(yaml.safe_load_all(text))[-1]["kind"] == last
+
+
+def test_an_unknown_stack_is_named(cli):
+    assert "did you mean example-local?" in cli("ps", "-s", "example-locl", cwd=ROOT, code=2)
+
+
+def test_a_new_project_is_like_this_one():
+    assert (ROOT / "Pulumi.yaml").read_text() == scaffold.PROJECT
+
+
+@pytest.mark.parametrize(("name", "text"), [("Pulumi.yaml", "name: other\n"), ("__main__.py", "mine")])
+def test_init_overwrites_nothing(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(TrainstackError, match="Choose another folder"):
+        scaffold.init(tmp_path, "dev")
+    assert [path.read_text() for path in tmp_path.iterdir()] == [text]

@@ -1,0 +1,109 @@
+"""What the bed cannot show: pools on AWS, and states that are hard to produce."""
+
+import json
+
+import pytest
+from support.runs import make_spec
+
+from trainstack.config.models import KubernetesConfig
+from trainstack.errors import Findings
+from trainstack.hardware.library import Library
+from trainstack.targets.kubernetes import manifests, pools
+from trainstack.targets.kubernetes.status import status_of
+
+KARPENTER = {"target": "kubernetes", "kubernetes.clusterName": "c"}
+
+
+def pod_template(spec):
+    return manifests.runtime(spec)["spec"]["template"]["spec"]["replicatedJobs"][0]["template"]["spec"][
+        "template"
+    ]
+
+
+@pytest.mark.parametrize("name", Library().names)
+def test_pools_scale_to_zero_are_limited_and_evict_no_job(name):
+    profile, settings = Library().get(name, "", Findings()), KubernetesConfig(cluster_name="c")
+    pool = pools.node_pool("p", profile, "scope", settings)["spec"]
+    node = pool["template"]["spec"]
+    assert (pool["disruption"]["consolidationPolicy"], node["expireAfter"]) == ("WhenEmpty", "Never")
+    assert {"nodes": "0", "reasons": ["Drifted", "Underutilized"]} in pool["disruption"]["budgets"]
+    assert "terminationGracePeriod" not in node
+    assert pool["limits"] == ({"cpu": "100"} if name == "cpu" else {"nvidia.com/gpu": "32"})
+    assert ("nvidia.com/gpu.present" in pool["template"]["metadata"]["labels"]) == (name != "cpu")
+    assert node["taints"][0]["key"] == ("trainstack/cpu" if name == "cpu" else "nvidia.com/gpu")
+    node_class = pools.node_class("p", profile, settings)["spec"]
+    assert node_class["blockDeviceMappings"][0]["ebs"]["volumeSize"] == (
+        "100Gi" if name == "cpu" else "200Gi"
+    )
+    assert node_class["amiSelectorTerms"] == [{"alias": "al2023@v20260724"}]
+
+
+@pytest.mark.parametrize(
+    ("settings", "spot", "pinned"),
+    [(KARPENTER, False, True), (KARPENTER, True, False), ({"target": "kubernetes"}, True, True)],
+)
+def test_pods_are_pinned_unless_our_own_spot_pool_protects_them(tmp_path, settings, spot, pinned):
+    pod = pod_template(make_spec(tmp_path, settings, command="x", profile="gpus", spot=spot)[0])
+    assert ("karpenter.sh/do-not-disrupt" in pod["metadata"].get("annotations", {})) == pinned
+    assert pod["spec"]["nodeSelector"]["karpenter.sh/capacity-type"] == ("spot" if spot else "on-demand")
+
+
+def test_users_text_is_safe_from_kubernetes_expansion(tmp_path):
+    spec, _ = make_spec(tmp_path, KARPENTER, command="echo $(A)", **{"env.B": "$(A)", "env.NVIDIA_X": "$(A)"})
+    text = json.dumps([manifests.runtime(spec), manifests.train_job(spec)])
+    assert text.count("$(A)") == text.count("$$(A)") == 1
+    assert "ttlSecondsAfterFinished" not in text
+
+
+def job(condition=None, status="True"):
+    one = {
+        "type": condition,
+        "status": status,
+        "message": "said so",
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    }
+    return {"status": {"conditions": [one] if condition else []}}
+
+
+def pod(phase="Pending", node="n", **state):
+    return {"spec": {"nodeName": node}, "status": {"phase": phase, "containerStatuses": [{"state": state}]}}
+
+
+RUNNING = pod("Running", running={"startedAt": "x"})
+
+
+@pytest.mark.parametrize(
+    ("data", "train_job", "pods", "state", "reason"),
+    [
+        ({}, None, [], "queued", "not submitted yet"),
+        ({"submitted": "true"}, None, [], "cancelled", "TrainJob was deleted"),
+        ({"cancelled": "killed"}, None, [RUNNING], "running", "stopping"),
+        ({}, job("Suspended"), [], "queued", "suspended"),
+        ({}, job("Suspended", "False"), [RUNNING], "running", ""),
+        ({}, job(), [RUNNING, pod(node=None)], "queued", ""),
+        (
+            {},
+            job(),
+            [pod(waiting={"reason": "ImagePullBackOff", "message": "no"})],
+            "starting",
+            "ImagePullBackOff: no",
+        ),
+        ({}, job("Complete"), [], "succeeded", ""),
+        ({}, job("Failed"), [], "failed", "said so"),
+        (
+            {},
+            job("Failed"),
+            [pod("Failed", terminated={"reason": "OOMKilled", "exitCode": 137})],
+            "failed",
+            "OOMKilled",
+        ),
+        ({"progress": '{"state": "timed-out"}'}, job("Failed"), [], "timed-out", ""),
+    ],
+)
+def test_state_comes_from_record_job_and_pods(tmp_path, data, train_job, pods, state, reason):
+    record = manifests.record(make_spec(tmp_path, KARPENTER, command="x")[0])
+    record["data"] |= data
+    record["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
+    found = status_of(record, train_job, pods)
+    assert found.state == state
+    assert reason in found.reason

@@ -1,0 +1,233 @@
+"""The real runner as a real process, under faults that a scheduler can cause."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from support.runs import make_spec
+from support.waiting import processes_with, until
+
+from trainstack.bundle import runner_zip
+from trainstack.errors import TrainstackError
+from trainstack.runner import EXIT_BUSY, EXIT_RESTART
+from trainstack.runner.attempt import outcome
+from trainstack.runner.folder import RunFolder
+from trainstack.spec import Location
+from trainstack.targets import open_target
+
+STARTED = 'echo "$TRAIN_NODE_RANK" >> "$TRAIN_CHECKPOINT_DIR/starts"; '
+FIRST_TIME = '[ "$TRAIN_ATTEMPT" = 2 ] && exit; '
+# As the runner, but giving up on a silent node after 2 s.
+IMPATIENT = """
+import sys
+sys.path.append(sys.argv.pop(1))
+from runner import main, node
+node.PATIENCE = 2
+sys.exit(main.main())
+"""
+
+
+class Bench:
+    def __init__(self, tmp_path):
+        self.tmp = tmp_path
+        self.target = open_target(Location(target="local", home=str(tmp_path / "home")))
+        self.folder = self.target.folder("test-run")
+
+    def submit(self, secrets=None, **run):
+        self.spec, archive = make_spec(self.tmp, **run)
+        self.target.submit(self.spec, archive, secrets or {})
+
+    def prepare(self, **run):
+        """A folder whose nodes the test starts itself, as a scheduler would."""
+        self.folder.create(make_spec(self.tmp, **run)[0].model_dump(mode="json"))
+        self.folder.runner.write_bytes(runner_zip())
+
+    def node(self, rank=0):
+        return subprocess.Popen(
+            [sys.executable, "-Ic", IMPATIENT, self.folder.runner, "local", self.folder.path, str(rank)]
+        )
+
+    def starts(self, count=0):
+        path = self.folder.checkpoints / "starts"
+        until(lambda: path.exists() and len(path.read_text().split()) >= count, "the script")
+        return len(path.read_text().split())
+
+    def result(self):
+        until(lambda: not self.target.observe("test-run").live, "the end")
+        return self.target.observe("test-run")
+
+    def processes(self):
+        return processes_with("TEST_FOLDER", str(self.tmp))
+
+    def runners(self):
+        return [one for one in self.processes() if str(self.folder.runner) in one.cmdline()]
+
+    def log(self, rank=0):
+        return self.folder.log(rank, 1).read_text()
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_FOLDER", str(tmp_path))
+    bench = Bench(tmp_path)
+    yield bench
+    for process in bench.processes():
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+def test_a_second_runner_is_stopped_and_an_ended_run_never_starts(bench):
+    bench.prepare(command=STARTED + 'until [ -e "$TRAIN_CHECKPOINT_DIR/go" ]; do sleep .1; done; exit 7')
+    first = bench.node()
+    bench.starts(1)
+    assert bench.node().wait() == EXIT_BUSY
+    (bench.folder.checkpoints / "go").touch()
+    assert (first.wait(), bench.node().wait(), bench.starts()) == (7, 7, 1)
+
+
+def test_a_peer_that_fails_while_the_evicted_node_saves_is_an_interruption(bench):
+    evicted = """trap 'touch "$TRAIN_CHECKPOINT_DIR/gone"; sleep 1; exit 0' TERM"""
+    peer = 'trap "" TERM; ' + STARTED + 'until [ -e "$TRAIN_CHECKPOINT_DIR/gone" ]; do :; done; exit 1'
+    bench.prepare(
+        nodes=2,
+        command=f'if [ "$TRAIN_NODE_RANK" = 0 ]; then {peer}; fi; {evicted}; {STARTED} sleep 60 & wait',
+    )
+    nodes = [bench.node(0), bench.node(1)]
+    bench.starts(2)
+    nodes[1].terminate()
+    assert [node.wait() for node in nodes] == [EXIT_RESTART] * 2
+    assert bench.folder.history()[0]["reason"] == "node 1 was interrupted"
+
+
+def test_a_node_that_vanishes_is_an_interruption_though_its_peer_fails(bench):
+    bench.prepare(
+        nodes=2, command=STARTED + 'until [ -e "$TRAIN_CHECKPOINT_DIR/gone" ]; do sleep .1; done; exit 1'
+    )
+    nodes = [bench.node(0), bench.node(1)]
+    bench.starts(2)
+    nodes[1].kill()
+    (bench.folder.checkpoints / "gone").touch()
+    assert nodes[0].wait() == EXIT_RESTART
+    assert bench.folder.history()[0]["reason"] == "node 1 vanished"
+
+
+def test_a_replacement_takes_over_from_a_runner_that_vanished(bench):
+    bench.prepare(command=FIRST_TIME + STARTED + "sleep 60")
+    first = bench.node()
+    bench.starts(1)
+    first.kill()
+    assert bench.node().wait() == 0
+    assert [row["state"] for row in bench.folder.history()] == ["interrupted", "succeeded"]
+
+
+def test_one_nodes_bug_stops_the_others_and_is_the_result(bench):
+    bench.submit(nodes=3, command='[ "$TRAIN_NODE_RANK" = 2 ] && exit 5; sleep 600')
+    run = bench.result()
+    assert (run.state, run.exit_code, run.reason) == ("failed", 5, "the script exited with 5 on node 2")
+    until(lambda: not bench.processes(), "every process to end")
+
+
+def test_interruptions_use_no_retries_and_the_timeout_spans_attempts(bench):
+    bench.prepare(command=STARTED + "sleep 600", timeout="1h", retries=1)
+    for result in (outcome("interrupted"), outcome("failed", exit_code=1), outcome("interrupted")):
+        attempt = bench.folder.current()
+        attempt.join(0, {})
+        assert not bench.folder.close(attempt, {**result, "ended": attempt.started() + 1199.7}, retries=1)[
+            "final"
+        ]
+    assert bench.node().wait() == 1
+    assert [row["state"] for row in bench.folder.history()][3:] == ["timed-out"]
+
+
+def test_endless_interruptions_end_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("trainstack.runner.folder.MAX_INTERRUPTIONS", 2)
+    folder, states = RunFolder(tmp_path), []
+    for _ in range(3):
+        folder.current().join(0, {})
+        states.append(folder.close(folder.current(), outcome("interrupted"), retries=0)["state"])
+    assert states == ["interrupted", "interrupted", "failed"]
+
+
+def test_a_child_of_the_script_gets_time_to_save(bench, repo):
+    child = """\
+import os, signal, sys, time
+signal.signal(signal.SIGUSR1, lambda *_: print("usr1"))
+signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.5), print("saved"), sys.exit()))
+open(os.environ["TRAIN_CHECKPOINT_DIR"] + "/starts", "w").write("x")
+time.sleep(600)
+"""
+    repo.commit({"train.sh": "trap : USR1; python3 child.py; echo never", "child.py": child})
+    bench.submit(repo=repo.url)
+    bench.starts(1)
+    next(one for one in bench.runners() if "local" in one.cmdline()).send_signal(signal.SIGUSR1)
+    until(lambda: bench.log() == "usr1\n", "the signal")
+    bench.target.cancel("test-run", "enough")
+    assert bench.log() == "usr1\nsaved\ntrainstack: enough\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands orphans to the runner")
+def test_a_daemon_without_our_environment_ends_with_the_run(bench):
+    bench.submit(
+        command='(env -i setsid sleep 600 >/dev/null 2>&1 & echo $! > "$TRAIN_CHECKPOINT_DIR/starts")'
+    )
+    assert bench.result().state == "succeeded"
+    assert not psutil.pid_exists(int((bench.folder.checkpoints / "starts").read_text()))
+
+
+def test_a_killed_node_runner_is_restarted_without_its_orphan(bench):
+    bench.submit(command=FIRST_TIME + STARTED + "sleep 600")
+    bench.starts(1)
+    next(one for one in bench.runners() if "local" in one.cmdline()).kill()
+    assert [row["state"] for row in bench.result().attempts] == ["interrupted", "succeeded"]
+    until(lambda: not bench.processes(), "every process to end")
+
+
+def test_a_script_that_outlives_all_its_runners_is_shown_and_can_be_killed(bench):
+    bench.submit(command=STARTED + "sleep 600")
+    bench.starts(1)
+    for runner in bench.runners():
+        runner.kill()
+    until(lambda: "runner died" in bench.target.observe("test-run").reason, "the reason")
+    bench.target.cancel("test-run", "enough")
+    assert (bench.result().state, bench.processes()) == ("cancelled", [])
+
+
+def test_setup_shares_the_shell_and_its_failure_stops_the_run(bench):
+    bench.submit(setup="export A=1; B=2; cd /", command='echo "$A$B"; [ "$PWD" = "$TRAIN_REPO_ROOT" ]')
+    assert (bench.result().state, bench.log()) == ("succeeded", "12\n")
+    bench.folder.path.rename(bench.tmp / "first")
+    bench.submit(setup="(exit 4)", command="echo never")
+    assert bench.result().exit_code == 4
+    assert "never" not in bench.log()
+
+
+def test_a_secret_in_the_metrics_stays_out_of_the_record(bench):
+    bench.submit({"KEY": "hunter2"}, command='echo "{\\"url\\": \\"x?$KEY\\"}" >> "$TRAIN_METRICS_FILE"')
+    until(lambda: not bench.processes(), "the end")
+    assert bench.result().metrics == {"url": "x?[secret]"}
+
+
+def test_nodes_on_one_machine_get_their_own_gpus(bench, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+    bench.submit(profile="gpul", gpus=2, nodes=2, command='echo "$CUDA_VISIBLE_DEVICES $PET_NPROC_PER_NODE"')
+    bench.result()
+    assert [bench.log(0), bench.log(1)] == ["4,5 2\n", "6,7 2\n"]
+
+
+def test_a_damaged_record_hides_no_other_run_and_a_newer_one_asks_for_an_upgrade(bench, capsys):
+    bench.submit(command="true")
+    until(lambda: not bench.processes(), "the end")
+    os.mkdir(bench.target.folder("torn").path)
+    bench.target.folder("torn").record.write_text("{")
+    assert [run.name for run in bench.target.runs()] == ["test-run"]
+    assert "torn/record.json is damaged" in capsys.readouterr().err
+
+    bench.target.folder("torn").record.write_text(json.dumps({"format": 2}))
+    with pytest.raises(TrainstackError, match="Upgrade trainstack"):
+        bench.target.observe("torn")
+    assert [run.name for run in bench.target.runs()] == ["test-run"]
