@@ -13,6 +13,7 @@ import pulumi_kubernetes as kubernetes
 
 from trainstack.errors import Findings, TrainstackError
 from trainstack.launch.site import Site
+from trainstack.spec import Location
 from trainstack.targets.kubernetes.platform import stack_object
 from trainstack.targets.kubernetes.survey import Survey
 from trainstack.targets.kubernetes.target import KubernetesTarget
@@ -50,6 +51,25 @@ def _fetch_plugin() -> None:
         raise TrainstackError(f"`{' '.join(command)}` failed: {done.stderr.strip()}")
 
 
+def _provider(name: str, location: Location, opts: pulumi.ResourceOptions) -> kubernetes.Provider:
+    # The SDK would copy $KUBECONFIG into the state as one path. It may list several, and differs
+    # between machines. Without it, the provider reads the variable itself, as trainstack does.
+    ambient = os.environ.pop("KUBECONFIG", None)
+    try:
+        return kubernetes.Provider(
+            name,
+            context=location.context,
+            # With this, no kubeconfig edit replaces the provider, and with it every resource.
+            cluster_identifier=location.cluster or location.context,
+            enable_secret_mutable=True,
+            upsert_existing_objects=True,
+            opts=opts,
+        )
+    finally:
+        if ambient is not None:
+            os.environ["KUBECONFIG"] = ambient
+
+
 def _taken_back(survey: Survey) -> dict[str, dict[str, Any]]:
     """Declaring another access mode or class would replace a claim."""
     return {
@@ -76,15 +96,7 @@ class Platform(pulumi.ComponentResource):
             _fetch_plugin()
         super().__init__("trainstack:index:Platform", name, None, opts)
         layout, settings = survey.layout, survey.layout.config.kubernetes
-        self.provider = kubernetes.Provider(
-            name,
-            context=site.location.context,
-            # With this, no kubeconfig edit replaces the provider, and with it every resource.
-            cluster_identifier=site.location.cluster or site.location.context,
-            enable_secret_mutable=True,
-            upsert_existing_objects=True,
-            opts=pulumi.ResourceOptions(parent=self),
-        )
+        self.provider = _provider(name, site.location, pulumi.ResourceOptions(parent=self))
 
         def child(*after: pulumi.Resource) -> pulumi.ResourceOptions:
             return pulumi.ResourceOptions(parent=self, providers=[self.provider], depends_on=list(after))

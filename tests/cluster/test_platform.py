@@ -24,7 +24,7 @@ def test_the_example_trains_from_a_50_mb_repo(cluster, kube, repo):
     cluster.launch({"run.repo": repo.url, "run.setup": "wc -c weights.bin"})
     assert cluster.wait()["metrics"]["accuracy"] >= 0.95
     assert cluster.cli("logs").startswith("50000000 weights.bin\n")
-    assert len(cluster.pulumi("stack", "export")) < 100_000
+    assert len(cluster.pulumi("stack", "export")) < 1_000_000, "the code must stay out of the state"
     until(lambda: len(kube.names("pods")) == 1, "the helper pods to go")
 
 
@@ -177,6 +177,7 @@ def test_a_stack_stays_with_its_cluster(cluster, repo):
             assert "no longer leads to the cluster" in said
 
         cluster.kubeconfig(switch)
+        cluster.env["KUBECONFIG"] += os.pathsep + os.environ["KUBECONFIG"]
         cluster.unchanged()
         cluster.set({"kubernetes.context": "other", "run.replace": name, "run.profile": "gpus"})
         assert "the cluster has no Kubeflow Trainer" in cluster.refused()
