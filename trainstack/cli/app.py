@@ -20,10 +20,12 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 
-Stack = Annotated[str | None, typer.Option("--stack", "-s", help="Use this stack, not the selected one.")]
+Stack = Annotated[
+    str | None, typer.Option("--stack", "-s", metavar="NAME", help="Use this stack, not the selected one.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RUN_HELP = "A run's name, a unique prefix or a pod's name. By default, the run that the stack launched last."
-Run = Annotated[str | None, typer.Argument(metavar="[RUN]", help=RUN_HELP, show_default=False)]
+Run = Annotated[str | None, typer.Argument(metavar="RUN", help=RUN_HELP, show_default=False)]
 
 
 @app.callback()
@@ -41,9 +43,9 @@ def _session(context: typer.Context, stack: str | None) -> "Session":
 @app.command()
 def init(
     context: typer.Context,
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", show_default=False)] = Path(),
+    folder: Annotated[Path, typer.Argument(metavar="DIR", show_default=False)] = Path(),
     stack: Annotated[
-        str | None, typer.Option("--stack", "-s", help="The stack to create. [default: dev]")
+        str | None, typer.Option("--stack", "-s", metavar="NAME", help="The stack to create. [default: dev]")
     ] = None,
 ) -> None:
     """Make a ready project. Your Pulumi login stays as it is."""
