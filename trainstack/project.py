@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import shutil
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +30,7 @@ class Project:
     root: Path
     name: str = "trainstack"
     stack_dir: str = "stacks"
+    backend: str | None = None
 
     @classmethod
     def find(cls, start: Path | None = None) -> "Project | None":
@@ -35,7 +38,9 @@ class Project:
         for folder in (here, *here.parents):
             if (folder / "Pulumi.yaml").is_file():
                 settings = yamlfile.load(folder / "Pulumi.yaml")
-                return cls(folder, str(settings.get("name")), str(settings.get("stackConfigDir") or "."))
+                backend = settings.get("backend")
+                url = backend.get("url") if isinstance(backend, dict) else None
+                return cls(folder, str(settings.get("name")), str(settings.get("stackConfigDir") or "."), url)
         return None
 
     @classmethod
@@ -61,9 +66,26 @@ class Project:
         return self.root / self.stack_dir / f"Pulumi.{stack}.yaml"
 
     def selected_stack(self) -> str | None:
-        """What `pulumi stack select` chose, read without the backend, its lock or the passphrase."""
+        """What `pulumi stack select` chose. It takes neither the stack's lock nor its passphrase."""
+        selected = os.environ.get("PULUMI_STACK") or self._read_selection() or self._ask_selection()
+        return selected.rpartition("/")[2] if selected else None
+
+    def _read_selection(self) -> str | None:
+        """Pulumi's own note of it, which is quicker than asking. Newer releases keep one for each backend."""
+        pulumi_home = os.environ.get("PULUMI_HOME")
+        if not pulumi_home and Path(os.path.expanduser(f"~{os.environ.get('USER', '')}")) != Path.home():
+            return None  # Pulumi's releases disagree on which home counts
         key = hashlib.sha1(os.fsencode(self.root / "Pulumi.yaml"), usedforsecurity=False).hexdigest()
-        pulumi_home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
-        workspace = files.read(pulumi_home / "workspaces" / f"{self.name}-{key}-workspace.json") or {}
-        selected = os.environ.get("PULUMI_STACK") or workspace.get("stack")
-        return str(selected).rpartition("/")[2] if selected else None
+        folder = Path(pulumi_home or Path.home() / ".pulumi") / "workspaces"
+        workspace = files.read(folder / f"{self.name}-{key}-workspace.json") or {}
+        by_backend = workspace.get("stacks") or {self.backend: workspace.get("stack")}
+        selected: str | None = by_backend.get(os.environ.get("PULUMI_BACKEND_URL") or self.backend)
+        return selected
+
+    def _ask_selection(self) -> str | None:
+        if not shutil.which("pulumi"):
+            return None
+        command = ["pulumi", "stack", "--show-name", "--non-interactive"]
+        env = {**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"}
+        done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True)
+        return None if done.returncode else done.stdout.strip()

@@ -12,6 +12,7 @@ from support.runs import make_spec
 
 from trainstack.cli import scaffold
 from trainstack.errors import TrainstackError
+from trainstack.project import Project
 from trainstack.spec import Location
 from trainstack.targets import open_target
 
@@ -102,3 +103,17 @@ def test_init_overwrites_nothing(tmp_path, name, text):
     with pytest.raises(TrainstackError, match="Choose another folder"):
         scaffold.init(tmp_path, "dev")
     assert [path.read_text() for path in tmp_path.iterdir()] == [text]
+
+
+def test_the_selected_stack_is_found_whichever_way_pulumi_notes_it(local, monkeypatch):
+    project = Project.find(local.root)
+    local.pulumi("stack", "init", "second")
+    monkeypatch.delenv("PULUMI_CONFIG_PASSPHRASE")
+    assert project.selected_stack() == project._read_selection().rpartition("/")[2] == "second"
+    assert project._ask_selection().rpartition("/")[2] == "second"
+
+    (note,) = local.tmp.glob("pulumi-home/workspaces/*")
+    note.write_text(
+        json.dumps({"stacks": {"s3://team": "a", "file://./stacks": "organization/trainstack/b"}})
+    )
+    assert project.selected_stack() == "b"

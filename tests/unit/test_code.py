@@ -113,7 +113,10 @@ def test_urls(tmp_path, repo_text, url):
     assert _find(repo_text, None, tmp_path).url == url
 
 
-@pytest.mark.parametrize("text", ["./missing", "--upload-pack=x", "ext::sh -c x", "file:///no/such/repo"])
+@pytest.mark.parametrize(
+    "text",
+    ["./missing", "~nobody-here/x", "x" * 300, "--upload-pack=x", "ext::sh -c x", "file:///no/such/repo"],
+)
 def test_what_is_no_repo_is_refused(tmp_path, text):
     with pytest.raises(InvalidError, match=r"no folder|git cannot read"):
         stage(text, None, None, tmp_path)

@@ -200,6 +200,7 @@ def test_a_script_that_outlives_all_its_runners_is_shown_and_can_be_killed(bench
 def test_setup_shares_the_shell_and_its_failure_stops_the_run(bench):
     bench.submit(setup="export A=1; B=2; cd /", command='echo "$A$B"; [ "$PWD" = "$TRAIN_REPO_ROOT" ]')
     assert (bench.result().state, bench.log()) == ("succeeded", "12\n")
+    until(lambda: not bench.processes(), "every process to end")
     bench.folder.path.rename(bench.tmp / "first")
     bench.submit(setup="(exit 4)", command="echo never")
     assert bench.result().exit_code == 4

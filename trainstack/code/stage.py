@@ -1,6 +1,7 @@
 """From `run.repo` and `run.ref` to an archive in the launcher's staging folder."""
 
 import contextlib
+import os
 import re
 import tempfile
 import time
@@ -28,8 +29,8 @@ class Source:
 def _find(repo: str, ref: str | None, base: Path) -> Source:
     if re.match(r"[a-zA-Z][\w+.-]*://|[\w.@-]+:(?!:)", repo):
         return Source(repo)
-    folder = (base / Path(repo).expanduser()).resolve()
-    if folder.is_dir():
+    folder = Path(os.path.realpath(base / os.path.expanduser(repo)))
+    if os.path.isdir(folder):
         git = Git()
         if git.ask("rev-parse", "--is-bare-repository", cwd=folder) == "true":
             return Source(str(folder))
@@ -41,7 +42,7 @@ def _find(repo: str, ref: str | None, base: Path) -> Source:
                 f"{folder} is no git repository", "remove it, to run the folder as it is."
             )
         return Source(top, subfolder=str(folder.relative_to(Path(top).resolve())))
-    if folder.exists():
+    if os.path.exists(folder):
         raise InvalidError("a file, not a folder", "give its folder here, and the file as run.script.")
     if re.fullmatch(r"\w[\w-]*/[\w.-]+", repo):
         return Source(f"https://github.com/{repo.removesuffix('.git')}.git")
