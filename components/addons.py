@@ -1,4 +1,4 @@
-"""Installs Trainer, Karpenter and NVIDIA's device plugin from pinned Helm charts."""
+"""Installs Trainer, Karpenter, Kueue and NVIDIA's device plugin from pinned Helm charts."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +23,7 @@ CHARTS = {
         "kubeflow-trainer", "oci://ghcr.io/kubeflow/charts/kubeflow-trainer", "2.3.0", "kubeflow-system"
     ),
     "karpenter": Chart("karpenter", "oci://public.ecr.aws/karpenter/karpenter", "1.14.1", "kube-system"),
+    "kueue": Chart("kueue", "oci://registry.k8s.io/kueue/charts/kueue", "0.17.0", "kueue-system"),
     "nvidia": Chart(
         "nvidia-device-plugin",
         "nvidia-device-plugin",
@@ -53,9 +54,12 @@ class Addons(pulumi.ComponentResource):
         from pulumi_kubernetes.helm import v3 as helm
 
         super().__init__("trainstack:index:Addons", name, None, opts)
-        for addon in args.settings.install:
+        releases: dict[str, pulumi.Resource] = {}
+        for addon in (name for name in CHARTS if name in args.settings.install):
+            # Kueue serves only the kinds of job that exist when it starts.
+            after = [releases["trainer"]] if addon == "kueue" and "trainer" in releases else []
             chart = CHARTS[addon]
-            helm.Release(
+            releases[addon] = helm.Release(
                 f"{name}-{addon}",
                 name=chart.release,
                 chart=chart.chart,
@@ -65,6 +69,6 @@ class Addons(pulumi.ComponentResource):
                 repository_opts=helm.RepositoryOptsArgs(repo=chart.repository) if chart.repository else None,
                 values=_values(addon, args.settings),
                 timeout=600,
-                opts=pulumi.ResourceOptions(parent=self),
+                opts=pulumi.ResourceOptions(parent=self, depends_on=after),
             )
         self.register_outputs({})

@@ -1,23 +1,22 @@
 """Declares a rendered manifest as a custom resource."""
 
+from importlib.metadata import version
+
 import pulumi
-from pulumi_kubernetes.apiextensions import CustomResource
 
 from trainstack.runner.files import Json
 
 
-def declare(name: str, manifest: Json, opts: pulumi.ResourceOptions) -> CustomResource:
-    return CustomResource(
-        name,
-        api_version=manifest["apiVersion"],
-        kind=manifest["kind"],
-        metadata=manifest["metadata"],
-        spec=manifest["spec"],
-        opts=opts,
+def declare(name: str, manifest: Json, opts: pulumi.ResourceOptions) -> pulumi.CustomResource:
+    """The SDK's own CustomResource passes on `spec` alone, and some kinds keep their fields beside it."""
+    fields = {key: value for key, value in manifest.items() if key != "status" and value is not None}
+    opts = opts.merge(pulumi.ResourceOptions(version=version("pulumi-kubernetes")))
+    return pulumi.CustomResource(
+        f"kubernetes:{manifest['apiVersion']}:{manifest['kind']}", name, fields, opts
     )
 
 
-def declare_for_run(name: str, manifest: Json, opts: pulumi.ResourceOptions) -> CustomResource:
+def declare_for_run(name: str, manifest: Json, opts: pulumi.ResourceOptions) -> pulumi.CustomResource:
     """A run's object: one read from the cluster is never updated, and no deletion starts it again."""
     metadata = manifest["metadata"]
     annotations = {**metadata.get("annotations", {}), "pulumi.com/deletionPropagationPolicy": "background"}

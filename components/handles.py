@@ -43,7 +43,14 @@ class SubmissionHandle(pulumi.dynamic.Resource, module="trainstack", name="Submi
 
 
 class StackHandle(pulumi.dynamic.Resource, module="trainstack", name="Runs"):
-    """Deleting it stops whichever of the stack's runs Pulumi's state has missed."""
+    """Deleting it stops whichever of the stack's runs Pulumi's state has missed.
+
+    On a platform it is protected. It depends on all the rest, so `destroy` gets to nothing else.
+    """
 
     def __init__(self, name: str, site: Site, opts: pulumi.ResourceOptions | None = None) -> None:
-        super().__init__(Provider(), name, _properties("stack", site.scope, site), opts)
+        props = _properties("stack", site.scope, site)
+        if site.config.role == "platform":
+            props["namespaces"] = ",".join(layout.namespace for layout in site.layouts)
+            opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(protect=True))
+        super().__init__(Provider(), name, props, opts)

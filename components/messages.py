@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import pulumi
 
 from trainstack.errors import Findings, TrainstackError
-from trainstack.hardware.profile import describe
 from trainstack.spec import RunSpec
 
 
@@ -23,12 +22,6 @@ def report(findings: Findings) -> None:
     for warning in findings.warnings:
         pulumi.log.warn(warning)
     findings.raise_problems()
-
-
-def preview(spec: RunSpec) -> None:
-    what = f"{spec.script or 'its command'}" + (f" from {spec.code}" if spec.code else "")
-    where = f"{spec.nodes} x {spec.profile} ({describe(spec.cpu, spec.memory, spec.gpus)})"
-    pulumi.log.info(f"Will launch {spec.name}: {what}, on {where if spec.pod else 'this machine'}.")
 
 
 def announce(spec: RunSpec, job: pulumi.Resource) -> None:

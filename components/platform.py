@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
@@ -13,15 +13,17 @@ import pulumi_kubernetes as kubernetes
 
 from trainstack.errors import Findings, TrainstackError
 from trainstack.launch.site import Site
+from trainstack.launch.surveys import survey_cluster
 from trainstack.spec import Location
 from trainstack.targets.kubernetes.platform import stack_object
 from trainstack.targets.kubernetes.survey import Survey
-from trainstack.targets.kubernetes.target import KubernetesTarget
 from trainstack.units import show_mebibytes
 
+from .access import Access, AccessArgs
 from .addons import Addons, AddonsArgs
 from .messages import plain_errors, report
 from .node_pools import NodePools, NodePoolsArgs
+from .quotas import Quotas, QuotasArgs
 from .secrets import Secrets, SecretsArgs
 from .storage import Storage, StorageArgs
 
@@ -30,15 +32,7 @@ from .storage import Storage, StorageArgs
 class PlatformArgs:
     site: Site
     secrets: Mapping[str, pulumi.Input[str]] = field(default_factory=dict, repr=False)
-    survey: Survey | None = None  # where the program has made one already
-
-
-def survey_cluster(site: Site, findings: Findings) -> Survey:
-    assert site.layout
-    assert isinstance(site.target, KubernetesTarget)
-    survey = Survey(site.target.api, site.layout, findings)
-    survey.check_platform()
-    return survey
+    surveys: Sequence[Survey] = ()  # where the program has made them already
 
 
 def _fetch_plugin() -> None:
@@ -61,6 +55,7 @@ def _provider(name: str, location: Location, opts: pulumi.ResourceOptions) -> ku
             context=location.context,
             # With this, no kubeconfig edit replaces the provider, and with it every resource.
             cluster_identifier=location.cluster or location.context,
+            enable_config_map_mutable=True,
             enable_secret_mutable=True,
             upsert_existing_objects=True,
             opts=opts,
@@ -87,34 +82,57 @@ class Platform(pulumi.ComponentResource):
     provider: kubernetes.Provider
 
     def __init__(self, name: str, args: PlatformArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        site, survey = args.site, args.survey
+        site, surveys = args.site, args.surveys
         with plain_errors():
-            if survey is None:
-                survey = survey_cluster(site, Findings())
-                report(survey.findings)
-            own_namespace = survey.namespace_is_ours()
+            if not surveys:
+                surveys = survey_cluster(site, Findings())
+                report(surveys[0].findings)
             _fetch_plugin()
         super().__init__("trainstack:index:Platform", name, None, opts)
-        layout, settings = survey.layout, survey.layout.config.kubernetes
         self.provider = _provider(name, site.location, pulumi.ResourceOptions(parent=self))
-
-        def child(*after: pulumi.Resource) -> pulumi.ResourceOptions:
-            return pulumi.ResourceOptions(parent=self, providers=[self.provider], depends_on=list(after))
-
-        storage_args = StorageArgs(
-            namespace=settings.namespace,
-            create_namespace=own_namespace,
-            volumes=layout.config.volumes,
-            storage_class=settings.storage_class,
-            existing=settings.claims,
-            taken_back=_taken_back(survey),
-        )
-        storage = Storage("storage", storage_args, child())
-        secrets = SecretsArgs(
-            settings.namespace, stack_object(site.scope), args.secrets, settings.service_account
-        )
-        Secrets("secrets", secrets, child(storage))
-        addons = [Addons("addons", AddonsArgs(settings), child())] if settings.install else []
-        if layout.pools:
-            NodePools("pools", NodePoolsArgs(layout.pools, site.scope, settings), child(*addons))
+        if site.config.role == "run":
+            self._secrets("secrets", args, site.layouts[0].namespace, site.layouts[0].service_account)
+        else:
+            self._provide(args, surveys)
         self.register_outputs({})
+
+    def _after(self, *resources: pulumi.Resource) -> pulumi.ResourceOptions:
+        return pulumi.ResourceOptions(parent=self, providers=[self.provider], depends_on=list(resources))
+
+    def _secrets(
+        self, name: str, args: PlatformArgs, namespace: str, account: str | None, *after: pulumi.Resource
+    ) -> Secrets:
+        own = SecretsArgs(namespace, stack_object(args.site.scope), args.secrets, account)
+        return Secrets(name, own, self._after(*after))
+
+    def _provide(self, args: PlatformArgs, surveys: Sequence[Survey]) -> None:
+        config, layouts = args.site.config, args.site.layouts
+        settings = config.kubernetes
+        addons = [Addons("addons", AddonsArgs(settings), self._after())] if settings.install else []
+        parts: list[pulumi.Resource] = [*addons]
+        for survey in surveys:
+            namespace = survey.layout.namespace
+            suffix = "" if namespace == settings.namespace else f".{namespace}"
+            with plain_errors():
+                storage_args = StorageArgs(
+                    namespace=namespace,
+                    create_namespace=survey.namespace_is_ours(),
+                    volumes=config.volumes,
+                    storage_class=settings.storage_class,
+                    existing=settings.claims,
+                    taken_back=_taken_back(survey),
+                )
+            storage = Storage(f"storage{suffix}", storage_args, self._after())
+            parts += [
+                storage,
+                self._secrets(f"secrets{suffix}", args, namespace, settings.service_account, storage),
+            ]
+        if pooled := [layouts[0].profiles[name] for name in layouts[0].pools]:
+            parts.append(
+                NodePools("pools", NodePoolsArgs(pooled, args.site.scope, settings), self._after(*addons))
+            )
+        if config.role == "platform":
+            parts.append(Quotas("quotas", QuotasArgs(layouts), self._after(*parts)))
+            teams = {name: team.launchers for name, team in config.quota.teams.items()}
+            launchers = {one.namespace: settings.launchers + teams.get(one.namespace, ()) for one in layouts}
+            Access("access", AccessArgs(layouts, launchers), self._after(*parts))

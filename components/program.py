@@ -10,9 +10,11 @@ import pulumi
 from trainstack.config import sources
 from trainstack.config.load import Loaded, load
 from trainstack.errors import Findings, TrainstackError
-from trainstack.launch.plan import Plan, plan
+from trainstack.launch.cost import describe_launch
+from trainstack.launch.plan import SOLE_LAUNCH, Plan, plan
 from trainstack.launch.receipt import Note, Receipt
 from trainstack.launch.site import Site, find_site
+from trainstack.launch.surveys import survey_cluster
 from trainstack.project import Project
 
 from . import engine, messages, train_job
@@ -58,30 +60,38 @@ def _update(stored: str | None) -> pulumi.Output[Any]:
         try:
             site = find_site(loaded.config, project, stack, findings, known)
             forced = _forced(loaded, earlier)
-            planned = plan(loaded.requests, site, earlier, findings, may_stop=loaded.may_stop, forced=forced)
-            survey = None
+            planned = plan(
+                loaded.requests,
+                site,
+                earlier,
+                findings,
+                may_stop=loaded.may_stop,
+                forced=forced,
+                sole_launch=os.environ.get(SOLE_LAUNCH),
+            )
+            surveys = []
             if site.layout:
-                from .platform import survey_cluster
-
-                survey = survey_cluster(site, findings)
-                survey.check_runs((one.request, one.spec) for one in planned.launches if one.new and one.spec)
+                surveys = survey_cluster(site, findings)
+                new = [(one.request, one.spec) for one in planned.launches if one.new and one.spec]
+                surveys[0].check_runs(new)
         finally:
             messages.report(findings)
         receipt = Receipt(
             owner=site.owner,
             scope=site.scope,
             location=site.location,
-            karpenter=bool(site.layout and site.layout.karpenter),
+            role=site.config.role,
+            namespaces=tuple(one.namespace for one in site.layouts if site.config.role == "platform"),
             runs=tuple(launch.receipt for launch in planned.launches),
         )
         note = _begin(site, planned, receipt, note)
 
     secrets = {name: pulumi.Output.secret(value) for name, value in loaded.config.secrets.items()}
     platform, opts = [], pulumi.ResourceOptions()
-    if survey:
+    if surveys:
         from .platform import Platform, PlatformArgs
 
-        platform = [Platform("platform", PlatformArgs(site, secrets, survey))]
+        platform = [Platform("platform", PlatformArgs(site, secrets, surveys))]
         opts = pulumi.ResourceOptions(providers=[platform[0].provider])
     handle = StackHandle("runs", site, pulumi.ResourceOptions(depends_on=[*platform]))
     jobs = [
@@ -95,10 +105,15 @@ def _begin(site: Site, planned: Plan, receipt: Receipt, earlier: Note | None) ->
     launched = [launch.spec for launch in planned.launches if launch.to_submit and launch.spec]
     last = earlier.last if earlier and earlier.receipt.location.same_place(site.location) else None
     held = receipt.runs[-1].name if receipt.runs else None
-    note = Note(receipt=receipt, last=launched[-1].name if launched else last or held, pending=True)
+    note = Note(
+        receipt=receipt,
+        layout=site.layout,
+        last=launched[-1].name if launched else last or held,
+        pending=True,
+    )
+    for spec in launched:
+        pulumi.log.info(describe_launch(spec))
     if pulumi.runtime.is_dry_run():
-        for spec in launched:
-            messages.preview(spec)
         for one in planned.dropped:
             if one.live:
                 pulumi.log.warn(f"Will stop {one.receipt.name}, which is live. Its checkpoints stay.")

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/profile.json
 description: Eight A100, 80 GB each
 instance_types: [p4de.24xlarge]
 gpu_request: 8

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/profile.json
 description: No GPU
 instance_types: [m6i.large, m6i.xlarge, m5.xlarge]
 gpu_request: 0

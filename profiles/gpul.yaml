@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/profile.json
 description: Four L40S, 48 GB each
 instance_types: [g6e.12xlarge]
 gpu_request: 4

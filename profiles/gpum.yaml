@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/profile.json
 description: One L40S, 48 GB
 instance_types: [g6e.xlarge, g6e.2xlarge]
 gpu_request: 1

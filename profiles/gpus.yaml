@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/profile.json
 description: One L4, 24 GB
 instance_types: [g6.xlarge]
 gpu_request: 1

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/profile.json
 description: One H100, 80 GB
 instance_types: [p5.4xlarge]
 gpu_request: 1

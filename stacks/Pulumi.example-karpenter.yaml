@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/stack.json
 # An EKS cluster with Karpenter: GPU nodes come for a run, and go five minutes after it. To use it:
 #   cp stacks/Pulumi.example-karpenter.yaml stacks/Pulumi.mine.yaml && pulumi stack init mine
 #   pulumi config set --secret secrets.WANDB_API_KEY

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/stack.json
 # A cluster whose nodes, Kubeflow Trainer, dataset claim and W&B Secret exist already. To use it:
 #   cp stacks/Pulumi.example-kubernetes.yaml stacks/Pulumi.mine.yaml && pulumi stack init mine
 config:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/stack.json
 # Two runs on this machine. To use it:
 #   cp stacks/Pulumi.example-local.yaml stacks/Pulumi.mine.yaml && pulumi stack init mine && pulumi up
 config:

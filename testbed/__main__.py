@@ -22,7 +22,12 @@ def outside(options: argparse.Namespace) -> int:
     programs.install_debian_packages()
     first = [programs.engine(options.pulumi)] if options.pulumi else []
     last = [programs.provider(), programs.conda("kubernetes-1.34") / "bin", Path("/usr/sbin")]
-    for controller in (programs.JOBSET, programs.KARPENTER, programs.trainer(options.trainer)):
+    for controller in (
+        programs.JOBSET,
+        programs.KARPENTER,
+        programs.KUEUE,
+        programs.trainer(options.trainer),
+    ):
         programs.controller(controller)
     images.archive()
     with tempfile.TemporaryDirectory(prefix="bed-") as state:

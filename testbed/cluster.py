@@ -152,6 +152,7 @@ class Cluster:
             "kubelet",
             access,
             f"--node-ip={ADDRESS}",
+            "--node-labels=topology.kubernetes.io/zone=bed-a",
             "--config",
             self.write("kubelet.json", settings),
         )

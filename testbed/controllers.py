@@ -1,4 +1,4 @@
-"""Starts Trainer, JobSet and Karpenter as plain processes beside the cluster."""
+"""Starts Trainer, JobSet, Karpenter and Kueue as plain processes beside the cluster."""
 
 import base64
 import csv
@@ -13,6 +13,7 @@ from .isolation import ADDRESS
 from .programs import run
 
 INSTANCES = Path(__file__).parent.parent / "trainstack" / "hardware" / "instances.csv"
+TRAINER_GROUP = "trainer.kubeflow.org"
 QUIET = {
     "kind": "Configuration",
     "health": {"healthProbeBindAddress": "0"},
@@ -31,15 +32,17 @@ def _listens(port: int) -> bool:
         return probe.connect_ex((ADDRESS, port)) == 0
 
 
-def _connect_webhooks(cluster: Cluster, name: str, folder: Path, port: int) -> None:
-    """The released webhooks name a Service. Here the controller is a process, so they get its URL."""
+def _connect_webhooks(cluster: Cluster, name: str, folder: Path, port: int, *groups: str) -> None:
+    """The released webhooks name a Service. Here the controller is a process, so they get its URL.
+
+    Only those for these API groups are kept: a chart likewise leaves out what is not turned on.
+    """
     until(lambda: _listens(port), f"{name}'s webhooks")
     authority = base64.b64encode(cluster.certificate.read_bytes()).decode()
     configurations = list(filter(None, yaml.safe_load_all((folder / "webhooks.yaml").read_text())))
     for configuration in configurations:
         configuration["metadata"] = {"name": name}
-        # JobSet's hooks on pods serve exclusive placement, and its installer limits them to that.
-        hooks = [hook for hook in configuration["webhooks"] if hook["rules"][0]["resources"] != ["pods"]]
+        hooks = [hook for hook in configuration["webhooks"] if hook["rules"][0]["apiGroups"][0] in groups]
         for hook in hooks:
             url = f"https://{ADDRESS}:{port}{hook['clientConfig']['service']['path']}"
             hook["clientConfig"] = {"url": url, "caBundle": authority}
@@ -70,6 +73,24 @@ def _instance_types() -> list[object]:
     return types
 
 
+def _start_kueue(cluster: Cluster) -> None:
+    kueue = programs.controller(programs.KUEUE)
+    install_crds([kueue / "crds"])
+    settings = QUIET | {
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+        "namespace": "kube-system",
+        "internalCertManagement": {"enable": False},
+        "webhook": {"port": 9445, "certDir": str(cluster.certificates)},
+        "integrations": {"frameworks": [f"{TRAINER_GROUP}/trainjob", "jobset.x-k8s.io/jobset"]},
+        "featureGates": {"VisibilityOnDemand": False},
+    }
+    # It insists on a certificate at a fixed path, so it gets an /etc of its own.
+    own_etc = 'mount -t tmpfs none /etc && mkdir -p /etc/kueue/metrics && ln -s "$0" /etc/kueue/metrics/certs'
+    wrapper = ("unshare", "--mount", "sh", "-c", f'{own_etc} && exec "$@"', cluster.certificates)
+    cluster.start("kueue", *wrapper, kueue / "controller", "--config", cluster.write("kueue.json", settings))
+    _connect_webhooks(cluster, "kueue", kueue, 9445, "kueue.x-k8s.io", TRAINER_GROUP, "jobset.x-k8s.io")
+
+
 def start(cluster: Cluster, trainer_release: str, more_crds: list[Path]) -> None:
     jobset, karpenter = programs.controller(programs.JOBSET), programs.controller(programs.KARPENTER)
     trainer = programs.controller(programs.trainer(trainer_release))
@@ -92,5 +113,7 @@ def start(cluster: Cluster, trainer_release: str, more_crds: list[Path]) -> None
     catalogue = f"--instance-types-file-path={cluster.write('instances.json', _instance_types())}"
     ports = ("--metrics-port=9446", "--health-probe-port=9447")
     cluster.start("karpenter", karpenter / "controller", "--disable-leader-election", catalogue, *ports)
-    _connect_webhooks(cluster, "jobset", jobset, 9444)
-    _connect_webhooks(cluster, "trainer", trainer, 9443)
+    _connect_webhooks(cluster, "jobset", jobset, 9444, "jobset.x-k8s.io")
+    _connect_webhooks(cluster, "trainer", trainer, 9443, TRAINER_GROUP)
+    if trainer_release != "2.1":  # this Kueue needs a later one
+        _start_kueue(cluster)

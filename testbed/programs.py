@@ -70,6 +70,7 @@ JOBSET = Controller(
     "config/components/webhook/manifests.yaml",
 )
 KARPENTER = Controller("sigs.k8s.io/karpenter", "v1.14.1", "/kwok", ("pkg/apis/crds", "kwok/apis/crds"))
+KUEUE = Controller("sigs.k8s.io/kueue", "v0.17.8", "/cmd/kueue", JOBSET.crds, JOBSET.webhooks)
 
 
 def trainer(release: str) -> Controller:

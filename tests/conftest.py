@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 from hypothesis import settings
+from support.aws import Moto
 from support.kube import Kube
 from support.repos import Repo
 from support.stacks import KubernetesStack, LocalStack
@@ -22,12 +23,19 @@ def pytest_runtest_setup(item):
 def sealed(tmp_path, monkeypatch):
     """No test sees the user's settings, and nothing calls out by default."""
     for name in list(os.environ):
-        if name.startswith(("PULUMI_", "TRAINSTACK_", "GIT_CONFIG", "LAUNCHER_")) and "TESTBED" not in name:
+        if (
+            name.startswith(
+                ("PULUMI_", "TRAINSTACK_", "GIT_CONFIG", "LAUNCH", "AWS_", "NAMESPACE", "DRY_RUN")
+            )
+            and "TESTBED" not in name
+        ):
             monkeypatch.delenv(name)
     if "TESTBED_STATE" not in os.environ:
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     for name, value in {
         "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "CUDA_VISIBLE_DEVICES": "",
         "GIT_CONFIG_GLOBAL": os.devnull,
         "PULUMI_CONFIG_PASSPHRASE": "test",
@@ -70,3 +78,12 @@ def stack(request):
 @pytest.fixture
 def kube(cluster):
     return Kube(cluster.namespace)
+
+
+@pytest.fixture
+def aws(monkeypatch):
+    """A moto server, which every AWS client of this test and its commands is pointed at."""
+    with Moto() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server

@@ -29,16 +29,22 @@ def test_the_verbs(stack, repo):
         target.submit(run.spec.model_copy(update={"scope": "another"}), None, {})
 
     stack.await_output(name, "hello")
-    with target.logs(run, 0) as read:
-        assert read(0, None) == (18, b"hello from node 0\n")
-        assert read(18, None) == (18, b"")
+    with target.store(run.spec) as store:
+        assert store.read_log(0, 0, None) == (18, b"hello from node 0\n")
+        assert store.read_log(0, 18, None) == (18, b"")
+    assert name in [one for machine in target.capacity().machines for one in machine.runs]
+    assert (
+        stack.cli("exec", "--node", "1", name, "--", "sh", "-c", "echo $TRAIN_NODE_RANK; exit 7", code=7)
+        == "1\n"
+    )
 
     for reason in ("the first reason", "the second"):
         target.cancel(name, reason)
         assert not stack.leftovers(name)
         assert (target.observe(name).state, target.observe(name).reason) == ("cancelled", "the first reason")
-    with target.logs(run, 1) as read:
-        assert read(0, None)[1].startswith(b"hello from node 1\n")
+    with target.store(run.spec) as store:
+        assert store.read_log(1, 0, None)[1].startswith(b"hello from node 1\n")
+        assert store.fetch("checkpoints/saved", str(stack.tmp)).read_text() == "saved\n"
 
     for one in (name, name, "no-such-run"):
         target.release(one)

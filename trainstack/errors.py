@@ -15,6 +15,10 @@ class UnreachableError(TrainstackError):
     """A target gave no usable answer. That says nothing about whether a run exists."""
 
 
+class ForbiddenError(UnreachableError):
+    """The target knows who is asking, and says no."""
+
+
 class UnreadableRecordError(TrainstackError):
     """Stored data is damaged, or comes from a later release."""
 

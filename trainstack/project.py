@@ -65,6 +65,10 @@ class Project:
     def stack_file(self, stack: str) -> Path:
         return self.root / self.stack_dir / f"Pulumi.{stack}.yaml"
 
+    def stacks(self) -> list[str]:
+        paths = (self.root / self.stack_dir).glob("Pulumi.*.yaml")
+        return sorted(path.name.removeprefix("Pulumi.").removesuffix(".yaml") for path in paths)
+
     def selected_stack(self) -> str | None:
         """What `pulumi stack select` chose. It takes neither the stack's lock nor its passphrase."""
         selected = os.environ.get("PULUMI_STACK") or self._read_selection() or self._ask_selection()

@@ -24,7 +24,7 @@ from .targets.base import RELEASED
 Properties = dict[str, Any]
 
 # Outputs are stored unencrypted, so `secrets` must never be among them.
-OUTPUTS = ("format", "kind", "name", "location")
+OUTPUTS = ("format", "kind", "name", "location", "namespaces")
 
 
 def _location(props: Properties) -> Location:
@@ -33,7 +33,7 @@ def _location(props: Properties) -> Location:
 
 
 def _outputs(props: Properties) -> Properties:
-    return {key: props[key] for key in OUTPUTS}
+    return {key: props[key] for key in OUTPUTS if props.get(key)}
 
 
 @contextlib.contextmanager
@@ -43,6 +43,16 @@ def _plain_errors() -> Iterator[None]:
     except (TrainstackError, OSError) as error:
         sys.tracebacklimit = 0  # Pulumi shows the user whatever traceback there is
         raise TrainstackError(str(error)) from None
+
+
+def _check_no_guests(props: Properties) -> None:
+    for namespace in filter(None, props.get("namespaces", "").split(",")):
+        runs = open_target(_location(props).within(namespace)).runs()
+        if live := [run for run in runs if run.live and run.spec.scope != props["name"]]:
+            listed = ", ".join(f"{run.name} ({run.spec.owner})" for run in live)
+            raise TrainstackError(
+                f"Runs are live on this platform: {listed}. Wait, or run `trainstack kill all`."
+            )
 
 
 class Provider(dynamic.ResourceProvider):
@@ -64,10 +74,11 @@ class Provider(dynamic.ResourceProvider):
             old, new = _location(_olds), _location(_news)
         differs = {"name": _olds["name"] != _news["name"], "location": not old.same_place(new)}
         replaces = [key for key in differs if differs[key]]
-        return dynamic.DiffResult(bool(replaces) or old != new, replaces, delete_before_replace=True)
+        changed = old != new or _olds.get("namespaces") != _news.get("namespaces")
+        return dynamic.DiffResult(bool(replaces) or changed, replaces, delete_before_replace=True)
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
-        """The same cluster has come under another context's name."""
+        """The same cluster has come under another context's name, or a platform serves other teams."""
         return dynamic.UpdateResult(_outputs(_news))
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
@@ -82,6 +93,7 @@ class Provider(dynamic.ResourceProvider):
             elif _props["kind"] == "run":
                 target.release(_props["name"])
             else:
+                _check_no_guests(_props)
                 for run in target.runs(scope=_props["name"]):
                     if not run.released:
                         target.release(run.name)

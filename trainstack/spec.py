@@ -39,6 +39,9 @@ class Location(Stored):
         mine, theirs = ((one.target, one.home, one.namespace) for one in (self, other))
         return same_cluster and mine == theirs
 
+    def within(self, namespace: str) -> "Location":
+        return self.model_copy(update={"namespace": namespace})
+
     def __str__(self) -> str:
         return self.home if self.target == "local" else f"namespace {self.namespace} of {self.context}"
 
@@ -63,15 +66,19 @@ class PodSpec(Stored):
     """What a run uses of a Kubernetes platform."""
 
     namespace: str
+    platform: str  # the scope of the stack that provides it
     claims: dict[str, str]  # by mount: data, checkpoints, cache, s3
     service_account: str
-    own_secret: str
     secrets: tuple[str, ...]
+    own_secrets: tuple[str, ...]  # the platform's and the stack's, which need not exist
     image_pull_secrets: tuple[str, ...]
     helper_image: str
     pool: str | None
     node_selector: dict[str, str]
-    needs: tuple[str, ...]  # what the stack owns and may not remove under this run
+    one_zone: bool
+    queue: str | None
+    priority_class: str | None
+    needs: tuple[str, ...]  # what the platform owns and may not remove under this run
 
 
 class RunSpec(Stored):
@@ -104,6 +111,8 @@ class RunSpec(Stored):
     time_limit: int | None  # seconds over all attempts
     limited_by: str | None
     price_per_hour: float | None  # for all nodes
+    resume_from: str | None
+    idle_limit: int | None  # seconds; only a `trainstack shell` has one
     pod: PodSpec | None
 
     @property
@@ -117,6 +126,8 @@ class Status(Stored):
     created: float
     checkpoint_dir: str
     reason: str = ""
+    cause: str = ""  # a fixed word for the reason; see trainstack.cli.advice
+    last_lines: tuple[str, ...] = ()
     exit_code: int | None = None
     ended: float | None = None
     attempts: tuple[dict[str, Any], ...] = ()

@@ -126,6 +126,18 @@ def test_karpenter_picks_each_profiles_instance_type(cluster, kube):
         assert labels["karpenter.sh/capacity-type"] == "on-demand"
         assert labels["karpenter.sh/nodepool"].startswith(f"{profile}-")
 
+    (cluster.root / "profiles").mkdir()
+    (cluster.root / "profiles" / "h100.yaml").write_text("instance_types: [p5.4xlarge]\nmax_gpus: 1\n")
+    another = cluster.launch({"runs.another.profile": "h100"})
+    assert "h100-" in cluster.await_cause(another, "pool-limit")["reason"]
+    capacity = json.loads(cluster.cli("nodes", "--json"))
+    pool = next(
+        one
+        for one in capacity["pools"]
+        if one["name"].endswith(labels["karpenter.sh/nodepool"][-8:]) and one["profile"] == "h100"
+    )
+    assert (pool["machines"], pool["gpus"], pool["gpu_limit"]) == (1, 1, 1)
+
     # These nodes have no kubelet to confirm that a pod has ended.
     kube("delete", "trainjobs", "--all")
     until(lambda: not kube.list("jobs"), "the jobs to go")

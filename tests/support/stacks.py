@@ -15,7 +15,10 @@ from testbed import images
 
 from .kube import Kube
 from .repos import ROOT
+from .terminal import Terminal
 from .waiting import processes_with, until
+
+CLI = Path(sys.executable).with_name("trainstack")
 
 
 class Stack:
@@ -30,7 +33,7 @@ class Stack:
         self.file = self.root / "stacks" / "Pulumi.dev.yaml"
         self.pulumi("stack", "init", "dev")
 
-    def run(self, *command, code=0):
+    def run(self, *command, code=0, typed=""):
         """Both streams, of a command that exits as expected; `code=None` expects any failure."""
         done = subprocess.run(
             command,
@@ -38,7 +41,7 @@ class Stack:
             env=os.environ | self.env,
             capture_output=True,
             text=True,
-            stdin=subprocess.DEVNULL,
+            input=typed,
         )
         said = done.stdout + done.stderr
         assert done.returncode != 0 if code is None else done.returncode == code, said
@@ -48,8 +51,25 @@ class Stack:
     def pulumi(self, *args, code=0):
         return self.run("pulumi", *args, "--non-interactive", code=code)
 
-    def cli(self, *args, code=0):
-        return self.run(Path(sys.executable).with_name("trainstack"), *args, code=code)
+    def cli(self, *args, code=0, typed=""):
+        return self.run(CLI, *args, code=code, typed=typed)
+
+    def terminal(self, *args):
+        return Terminal([CLI, *args], self.root, os.environ | self.env)
+
+    def await_cause(self, name, cause):
+        """The run's status, once it names this cause."""
+        seen = []
+
+        def named():
+            seen[:] = [self.status(name)]
+            return seen[0]["cause"] == cause
+
+        try:
+            until(named, cause, 180, every=1)
+        except AssertionError as error:
+            raise AssertionError(seen) from error
+        return seen[0]
 
     def set(self, values, how="--plaintext", path=False):
         pairs = [f"{how}={key}={value}" for key, value in values.items()]

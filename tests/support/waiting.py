@@ -4,11 +4,11 @@ import time
 import psutil
 
 
-def until(condition, what, seconds=120):
+def until(condition, what, seconds=120, every=0.1):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
+        time.sleep(every)
     return result
 
 

@@ -39,7 +39,7 @@ def declared(tmp_path, settings):
         )
         Platform(
             "platform",
-            PlatformArgs(site, {"A": "b"}, empty_cluster),
+            PlatformArgs(site, {"A": "b"}, [empty_cluster]),
             pulumi.ResourceOptions(transformations=[remember]),
         )
 

@@ -66,7 +66,8 @@ def job(condition=None, status="True"):
 
 
 def pod(phase="Pending", node="n", **state):
-    return {"spec": {"nodeName": node}, "status": {"phase": phase, "containerStatuses": [{"state": state}]}}
+    spec = {"nodeName": node, "containers": [{"image": "i"}]}
+    return {"metadata": {}, "spec": spec, "status": {"phase": phase, "containerStatuses": [{"state": state}]}}
 
 
 RUNNING = pod("Running", running={"startedAt": "x"})
@@ -104,6 +105,6 @@ def test_state_comes_from_record_job_and_pods(tmp_path, data, train_job, pods, s
     record = manifests.record(make_spec(tmp_path, KARPENTER, command="x")[0])
     record["data"] |= data
     record["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
-    found = status_of(record, train_job, pods)
+    found = status_of(record, train_job, pods, lambda kind, fields: [])
     assert found.state == state
     assert reason in found.reason

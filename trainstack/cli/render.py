@@ -1,15 +1,19 @@
 """`trainstack render`: what the stack's runs would submit, with no cluster and no engine."""
 
 import sys
+from pathlib import Path
 
 import yaml
 
+from ..config.load import Loaded
 from ..errors import Findings, TrainstackError
 from ..identity import fingerprint, run_name
 from ..launch.resolve import resolve
-from ..launch.site import find_site
+from ..launch.site import Site, find_site
 from ..runner.files import Json
+from ..spec import RunSpec
 from .session import Session
+from .terminal import report
 
 
 class _Dumper(yaml.SafeDumper):
@@ -17,12 +21,12 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-def render(session: Session) -> list[Json]:
+def resolve_runs(
+    session: Session, loaded: Loaded, findings: Findings
+) -> tuple[Site, list[tuple[RunSpec, Path | None]]]:
     project, stack = session.require_stack()
-    findings = Findings()
-    loaded = session.config(findings)
-    earlier = session.note.receipt if session.note else None
-    site = find_site(loaded.config, project, stack, findings, earlier, connect=False)
+    earlier, seen = (session.note.receipt, session.note.layout) if session.note else (None, None)
+    site = find_site(loaded.config, project, stack, findings, earlier, connect=False, seen=seen)
     launched = {(run.id, run.fingerprint): run.name for run in (earlier.runs if earlier else ())}
     resolved = []
     for request in loaded.requests:
@@ -30,12 +34,16 @@ def render(session: Session) -> list[Json]:
         name = launched.get((request.id, fingerprint(values)))
         name = name or run_name(site.owner, stack, request.id, values, taken=lambda _: False)
         resolved.append(resolve(request, name, site, findings))
-    for warning in findings.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
-    findings.raise_problems()
-    if not resolved:
-        raise TrainstackError(f"Stack {stack} has no run. Set one: pulumi config set run.repo ORG/REPO")
-    return [item for one in resolved if one for item in site.target.render(*one)]
+    report(findings)
+    return site, list(filter(None, resolved))
+
+
+def render(session: Session) -> list[Json]:
+    findings = Findings()
+    site, runs = resolve_runs(session, session.config(findings), findings)
+    if not runs:
+        raise TrainstackError(f"Stack {site.stack} has no run. Set one: pulumi config set run.repo ORG/REPO")
+    return [item for run in runs for item in site.target.render(*run)]
 
 
 def print_yaml(items: list[Json]) -> None:

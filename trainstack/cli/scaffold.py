@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..errors import TrainstackError
 from ..project import Project, shipped
+from .stack_file import NO_PULUMI
 
 PROJECT = """\
 name: trainstack
@@ -50,7 +51,9 @@ def _write_files(root: Path) -> None:
         if (root / "__main__.py").exists():
             raise TrainstackError(f"{root} has a __main__.py of its own. Choose another folder.")
         examples = {
-            f"stacks/{path.name}": path.read_text() for path in shipped("stacks").glob("Pulumi.example-*")
+            f"{folder}/{path.name}": path.read_text()
+            for folder, pattern in (("stacks", "Pulumi.example-*"), ("schemas", "*.json"))
+            for path in shipped(folder).glob(pattern)
         }
         for name, text in reversed((FILES | examples).items()):  # Pulumi.yaml last: it marks the rest as done
             (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -97,9 +100,7 @@ def _write_env(project: Project, pulumi: str) -> Path:
 def init(folder: Path, stack: str) -> None:
     pulumi = shutil.which("pulumi")
     if pulumi is None:
-        raise TrainstackError(
-            "The Pulumi CLI is not on PATH. Install it: https://www.pulumi.com/docs/install/"
-        )
+        raise TrainstackError(NO_PULUMI)
     root = folder.expanduser().resolve()
     _write_files(root)
     _link_environment(root)

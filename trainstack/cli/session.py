@@ -1,16 +1,21 @@
 """Finds the selected stack, its target and its runs, without Pulumi."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..config import sources
+from ..config.keys import flatten
 from ..config.load import Loaded, load
+from ..config.models import StackConfig
 from ..errors import Findings, TrainstackError, nearest, suggest
+from ..hardware.library import Library
 from ..launch.receipt import Note
 from ..project import Project, home
 from ..spec import Location, Status
 from ..targets import Target, open_target
+from .terminal import printable
 
 
 @dataclass
@@ -24,9 +29,9 @@ class Session:
         if project and stack:
             stack = stack.rpartition("/")[2]
             if not project.stack_file(stack).exists() and not Note.read(project, stack):
-                files = project.stack_file(stack).parent.glob("Pulumi.*.yaml")
-                known = [path.name.removeprefix("Pulumi.").removesuffix(".yaml") for path in files]
-                raise TrainstackError(f"--stack {stack}: no such stack here; {suggest(stack, known)}")
+                raise TrainstackError(
+                    f"--stack {stack}: no such stack here; {suggest(stack, project.stacks())}"
+                )
         return cls(project, stack or (project.selected_stack() if project else None))
 
     def require_stack(self) -> tuple[Project, str]:
@@ -44,6 +49,70 @@ class Session:
         project, stack = self.require_stack()
         return load(sources.from_file(project.stack_file(stack), project.name), findings)
 
+    def one_run(self, run_id: str, values: Mapping[str, str], namespace: str | None = None) -> Loaded:
+        """The stack's config with this run in place of its own, and perhaps in another namespace."""
+        project, stack = self.require_stack()
+        findings = Findings()
+        stored = flatten(sources.from_file(project.stack_file(stack), project.name), findings)
+        settings = {".".join(key): value for key, value in stored.items() if key[0] not in ("run", "runs")}
+        if "repo" in values or "command" in values:
+            settings.pop("defaults.repo", None)
+        settings |= {f"runs.{run_id}.{key}": value for key, value in values.items()}
+        loaded = load(settings | ({"kubernetes.namespace": namespace} if namespace else {}), findings)
+        findings.problems = [
+            replace(one, key=one.key.replace(f"runs.{run_id}.", "run.")) for one in findings.problems
+        ]
+        findings.raise_problems()
+        return loaded
+
+    @cached_property
+    def owner(self) -> str:
+        from ..launch.site import current_owner
+
+        try:
+            config = self.config(Findings()).config
+        except TrainstackError:  # a broken file must not keep anyone from killing runs
+            config = StackConfig()
+        return current_owner(config, self.note.receipt if self.note else None)
+
+    def owns(self, run: Status) -> bool:
+        return run.spec.owner == self.owner
+
+    def holds(self, run: Status) -> bool:
+        return self.note is not None and run.spec.scope == self.note.receipt.scope
+
+    @cached_property
+    def library(self) -> Library:
+        """In a `run` stack, what the platform offers."""
+        offered = None
+        if self.stack and self.config(Findings()).config.role == "run":
+            from ..launch.site import find_site
+
+            findings = Findings()
+            earlier = self.note.receipt if self.note else None
+            offered = find_site(
+                self.config(findings).config, *self.require_stack(), findings, earlier
+            ).offered
+        return Library(self.project.root if self.project else None, offered)
+
+    @cached_property
+    def targets(self) -> list[Target]:
+        """One, except for a platform that serves several namespaces."""
+        location, served = self.target.location, self.note.receipt.namespaces if self.note else ()
+        others = (name for name in served if name != location.namespace)
+        return [self.target, *(open_target(location.within(name)) for name in others)]
+
+    @property
+    def place(self) -> str:
+        return ", ".join(str(target.location) for target in self.targets)
+
+    def target_of(self, run: Status) -> Target:
+        namespace = run.spec.pod.namespace if run.spec.pod else None
+        return next((one for one in self.targets if one.location.namespace == namespace), self.target)
+
+    def runs(self) -> list[Status]:
+        return sorted((run for target in self.targets for run in target.runs()), key=lambda run: run.created)
+
     @cached_property
     def target(self) -> Target:
         """Where the last update put the runs, whatever the config has been changed to since."""
@@ -60,8 +129,14 @@ class Session:
         findings.raise_problems()
         return open_target(locate(config, None, findings, connect=True))
 
-    def find(self, text: str | None) -> Status:
+    def find(self, text: str | None, rank: int = 0) -> Status:
         """The run with this name, unique prefix or pod name; by default the one launched last."""
+        run = self._find(text)
+        if rank >= run.spec.nodes:
+            raise TrainstackError(f"--node {rank}: the last node of {run.name} is {run.spec.nodes - 1}.")
+        return run
+
+    def _find(self, text: str | None) -> Status:
         if text is None:
             text = self.note.last if self.note else None
             if text is None:
@@ -77,21 +152,21 @@ class Session:
         name = text.strip().lower().rpartition("/")[2]
         if not re.fullmatch(r"[a-z0-9-]{1,253}", name):
             raise TrainstackError(f"{text!r} is no run's name. `trainstack ps` lists them.")
-        for exact in dict.fromkeys((name, re.sub(r"-node-0(-\d+(-\w{5})?)?$", "", name))):
+        for exact in dict.fromkeys((name, re.sub(r"-(node-0(-\d+(-\w{5})?)?|bootstrap|record)$", "", name))):
             if (
                 len(exact) <= 63
                 and exact[-1] != "-"
                 and exact[0] != "-"
-                and (run := self.target.observe(exact))
+                and (run := next(filter(None, (one.observe(exact) for one in self.targets)), None))
             ):
                 return run
-        runs = self.target.runs()
+        runs = self.runs()
         matches = [run for run in runs if run.name.startswith(name)]
         if len(matches) == 1:
             return matches[0]
         if matches:
-            listed = "".join(f"\n  {run.name}  {run.state}" for run in matches)
+            listed = "".join(f"\n  {run.name}  {run.state}  {printable(run.spec.owner)}" for run in matches)
             raise TrainstackError(f"{text} could mean any of:{listed}")
         match = nearest(name, (run.name for run in runs))
         hint = f"Did you mean {match}?" if match else "`trainstack ps` lists them."
-        raise TrainstackError(f"No run named {text} in {self.target.location}. {hint}")
+        raise TrainstackError(f"No run named {text} in {self.place}. {hint}")

@@ -6,13 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from .. import units
 from ..errors import InvalidError, suggest
 from ..runner.script import VARIABLES
 
 MAX_TEXT = 32 << 10
+
+
+def key(meaning: str, default: object = None, otherwise: str = "", **options: Any) -> Any:
+    """A documented field. `otherwise` says in words what holds when it is not set."""
+    return Field(default, description=meaning, json_schema_extra={"otherwise": otherwise}, **options)
 
 
 def whole(least: int, most: int) -> BeforeValidator:

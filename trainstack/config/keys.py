@@ -13,24 +13,32 @@ from .sources import Retyped, Secret, decode
 Key = tuple[str, ...]
 Value = str | Secret
 
-LATER = ("sweep", "quota", "cache", "batch", "slurm", "resumefrom")
+LATER = ("sweep", "cache", "batch", "slurm")
+PLACEHOLDERS = {
+    "env": "<VAR>",
+    "secrets": "<VAR>",
+    "runs": "<id>",
+    "teams": "<namespace>",
+    "profiles": "<profile>",
+    "priorities": "<name>",
+}
 MAX_KEYS = 5000
 
 
-def _bare(annotation: Any) -> Any:
+def bare(annotation: Any) -> Any:
     while get_origin(annotation) in (Annotated, Union, types.UnionType):
         annotation = get_args(annotation)[0]
     return annotation
 
 
-def _fields(kind: Any) -> dict[str, Any]:
+def fields_of(kind: Any) -> dict[str, Any]:
     if isinstance(kind, type) and issubclass(kind, BaseModel):
-        return {field.alias or name: _bare(field.annotation) for name, field in kind.model_fields.items()}
+        return {field.alias or name: bare(field.annotation) for name, field in kind.model_fields.items()}
     return {}
 
 
 def _is_section(kind: Any) -> bool:
-    return bool(_fields(kind)) or get_origin(kind) is dict
+    return bool(fields_of(kind)) or get_origin(kind) is dict
 
 
 def _plain(word: str) -> str:
@@ -39,10 +47,10 @@ def _plain(word: str) -> str:
 
 def known_keys(kind: Any = StackConfig, key: Key = ()) -> Iterator[str]:
     if get_origin(kind) is dict:
-        inner = _bare(get_args(kind)[1])
-        yield from known_keys(inner, (*key, "<id>" if _fields(inner) else "<VAR>"))
-    elif _fields(kind):
-        for name, inner in _fields(kind).items():
+        inner = bare(get_args(kind)[1])
+        yield from known_keys(inner, (*key, PLACEHOLDERS[key[-1]]))
+    elif fields_of(kind):
+        for name, inner in fields_of(kind).items():
             yield from known_keys(inner, (*key, name))
     else:
         yield ".".join(key)
@@ -77,15 +85,15 @@ class _Flattener:
     def descend(self, key: Key, kind: Any, parts: list[str], value: Any) -> None:
         for index, part in enumerate(parts):
             if get_origin(kind) is dict:
-                kind = _bare(get_args(kind)[1])
+                kind = bare(get_args(kind)[1])
                 if not _is_section(kind):
                     return self.leaf((*key, ".".join(parts[index:])), kind, value)
                 key = (*key, part)
                 continue
-            name = next((name for name in _fields(kind) if _plain(name) == _plain(part)), None)
+            name = next((name for name in fields_of(kind) if _plain(name) == _plain(part)), None)
             if name is None:
                 return self.unknown(key, kind, parts[index:], value)
-            key, kind = (*key, name), _fields(kind)[name]
+            key, kind = (*key, name), fields_of(kind)[name]
         if not _is_section(kind):
             return self.leaf(key, kind, value)
         content = decode(value) if isinstance(value, str) else value
@@ -103,9 +111,9 @@ class _Flattener:
     def unknown(self, key: Key, kind: Any, rest: list[str], value: Any) -> None:
         typed = (*key, *rest)
         remove = f"pulumi config rm {'.'.join(typed)}"
-        if _plain(rest[0]) in LATER and (not key or "resume" in rest[0].lower()):
+        if _plain(rest[0]) in LATER and not key:
             return self.refuse(typed, value, "not available in this release", f"remove it ({remove}).")
-        sibling = nearest(rest[0], _fields(kind))
+        sibling = nearest(rest[0], fields_of(kind))
         match = ".".join((*key, sibling, *rest[1:])) if sibling else nearest(".".join(typed), known_keys())
         fix = f"did you mean {match}? Remove this one ({remove})." if match else f"remove it ({remove})."
         return self.refuse(typed, value, "unknown key", fix)

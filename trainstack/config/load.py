@@ -13,6 +13,7 @@ from ..identity import MAIN_RUN
 from .fields import explain
 from .keys import Key, Value, flatten
 from .models import RunConfig, StackConfig
+from .roles import check_role
 from .sources import Secret
 
 TOKEN_LIKE = re.compile(r".*:.+|(gh[a-z]_|github_pat_|glpat-|hf_).*|.{24,}")
@@ -129,9 +130,10 @@ def _request(run_id: str, own: RunConfig, defaults: RunConfig, logins: Mapping[K
 def load(settings: Mapping[str, Any], findings: Findings) -> Loaded:
     texts, logins = _unwrap(flatten(settings, findings), findings)
     config = _validate(texts, findings)
+    check_role(config, texts, findings)
     requests = []
     for run_id, own in {MAIN_RUN: config.run, **config.runs}.items():
-        if own.model_fields_set <= {"replace"}:
+        if own.model_fields_set <= {"replace"} or config.role == "platform":
             continue
         request = _request(run_id, own, config.defaults, logins)
         if request.config.repo or request.config.command:

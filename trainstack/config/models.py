@@ -1,4 +1,4 @@
-"""Every config key, its type and its default."""
+"""Every config key: its type, default and meaning. The reference and the JSON Schema are made from these."""
 
 from typing import Annotated, Literal
 
@@ -21,12 +21,15 @@ from .fields import (
     Text,
     Variable,
     Word,
+    key,
     one_of,
     shaped,
     whole,
 )
 
-Addon = Annotated[Literal["trainer", "karpenter", "nvidia"], one_of("trainer", "karpenter", "nvidia")]
+Addon = Annotated[
+    Literal["trainer", "karpenter", "nvidia", "kueue"], one_of("trainer", "karpenter", "nvidia", "kueue")
+]
 RunId = Annotated[
     str,
     shaped(r"(?!run$)[A-Za-z0-9][\w-]{0,62}", "a run's id", "use letters, digits, - and _, but not `run`."),
@@ -34,6 +37,13 @@ RunId = Annotated[
 NodeClass = Annotated[
     str, shaped(r"([a-z0-9.-]+/\w+/)?[a-z0-9.-]+", "a node class", "give NAME, or GROUP/KIND/NAME.")
 ]
+Bucket = Annotated[
+    str, shaped(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "a bucket's name", "give the name alone, without s3://.")
+]
+Prefix = Annotated[str, shaped(r"[\w./=-]+", "a key prefix", "write it like datasets/2026/.")]
+Subject = Annotated[str, shaped(r"(user|group):.+", "a user or group", "write user:NAME or group:NAME.")]
+Names = Annotated[tuple[ObjectName, ...], AS_LIST]
+Count = Annotated[int, whole(0, 1_000_000)]
 
 
 class Section(BaseModel):
@@ -42,102 +52,148 @@ class Section(BaseModel):
     )
 
 
+class Claims(Section):
+    data: ObjectName | None = key("an existing claim to mount at /data")
+    checkpoints: ObjectName | None = key("an existing claim to mount at /checkpoints")
+    cache: ObjectName | None = key("an existing claim to mount at /cache")
+    s3: ObjectName | None = key("an existing claim to mount at /s3", alias="s3")
+
+
 class RunConfig(Section):
     """`run.*`, `runs.<id>.*` and `defaults.*`."""
 
-    repo: Line | None = None
-    ref: Word | None = None
-    script: RepoPath | None = None
-    command: Text | None = None
-    config: RepoPath | None = None
-    device_config: RepoPath | None = None
-    setup: Text | None = None
-    framework: Annotated[Literal["script", "torch"], one_of("script", "torch", later=("ray",))] = "script"
-    profile: Lower = "cpu"
-    nodes: Annotated[int, whole(1, 256)] = 1
-    gpus: Annotated[int, whole(0, 64)] | None = None
-    cpu: Cores | None = None
-    memory: Mebibytes | None = None
-    shm: Mebibytes | None = None
-    image: Image | None = None
-    env: dict[Variable, Text] = {}
-    timeout: Seconds | None = None
-    budget: Dollars | None = None
-    grace: Seconds | None = None
-    spot: Boolean = False
-    retries: Annotated[int, whole(0, 100)] = 0
-    name: Line | None = None
-    attempt: Annotated[int, whole(0, 10**15 - 1)] = 1
-    replace: Annotated[tuple[Lower, ...], AS_LIST] = ()
+    repo: Line | None = key(
+        "`org/repo` on GitHub, any git URL, or a folder", otherwise="no run, unless `command` is set"
+    )
+    ref: Word | None = key("branch, tag or commit", otherwise="the remote's default branch")
+    script: RepoPath | None = key(
+        "path in the repo; `.py` runs with `python3`, others with bash",
+        otherwise="`train.sh`, else `train.py`",
+    )
+    command: Text | None = key("a shell line instead of a script; needs no repo")
+    config: RepoPath | None = key("path in the repo, given to the script as `$JOB_CONFIG`")
+    device_config: RepoPath | None = key(
+        "path in the repo, given to the script as `$DEVICE_CONFIG`",
+        otherwise="what the profile maps the script to",
+    )
+    setup: Text | None = key("a shell line run first in the same shell; the run fails if it does")
+    framework: Annotated[Literal["script", "torch"], one_of("script", "torch", later=("ray",))] = key(
+        "`script`, or `torch`, which starts torchrun on every node", "script"
+    )
+    profile: Lower = key("the hardware; `trainstack profiles` lists them", "cpu")
+    nodes: Annotated[int, whole(1, 256)] = key("1 to 256", 1)
+    gpus: Annotated[int, whole(0, 64)] | None = key("GPUs on each node", otherwise="the profile's")
+    cpu: Cores | None = key("CPUs on each node", otherwise="the profile's")
+    memory: Mebibytes | None = key("memory on each node", otherwise="the profile's")
+    shm: Mebibytes | None = key("how much of that memory /dev/shm may take", otherwise="the profile's")
+    image: Image | None = key("the container image", otherwise="the profile's")
+    env: dict[Variable, Text] = key("environment, over the profile's", {})
+    timeout: Seconds | None = key("running time over all attempts; time in the queue does not count")
+    budget: Dollars | None = key("US dollars over all attempts")
+    grace: Seconds | None = key("time between SIGTERM and SIGKILL, to save a checkpoint", otherwise="`30s`")
+    spot: Boolean = key("use spot capacity", False)
+    retries: Annotated[int, whole(0, 100)] = key("further attempts after the script's own failure", 0)
+    priority: Label | None = key("one of the platform's `quota.priorities`", otherwise="level 0")
+    resume_from: Lower | None = key("start with a copy of that run's checkpoints")
+    service_account: ObjectName | None = key("an existing account for its pods", otherwise="the platform's")
+    claims: Claims | None = key("existing claims to mount instead of the platform's")
+    name: Line | None = key("the readable start of the run's name", otherwise="the stack's name and the id")
+    attempt: Annotated[int, whole(0, 10**15 - 1)] = key("change it to run the same thing again", 1)
+    replace: Annotated[tuple[Lower, ...], AS_LIST] = key("names of live runs that this update may stop", ())
 
     def identity(self) -> dict[str, object]:
         """The values that make this run what it is. The defaults above can therefore never change."""
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"replace"})
 
 
-class Claims(Section):
-    """Existing claims, to use instead of the stack's own."""
-
-    data: ObjectName | None = None
-    checkpoints: ObjectName | None = None
-    cache: ObjectName | None = None
-    s3: ObjectName | None = Field(None, alias="s3")
-
-
 class KubernetesConfig(Section):
-    context: Line | None = None
-    namespace: Label = "trainstack"
-    cluster: Annotated[Literal["existing"], one_of("existing", later=("eks", "gke"))] = "existing"
-    storage_class: ObjectName | None = None
-    install: Annotated[tuple[Addon, ...], AS_LIST] = ()
+    context: Line | None = key(
+        "a context in your kubeconfig", otherwise="the current one at the first `up`, kept from then on"
+    )
+    namespace: Label = key("where the runs are; made if it is missing", "trainstack")
+    cluster: Annotated[Literal["existing"], one_of("existing", later=("eks", "gke"))] = key(
+        "the cluster exists already", "existing"
+    )
+    install: Annotated[tuple[Addon, ...], AS_LIST] = key(
+        "any of `trainer`, `karpenter`, `nvidia` and `kueue`", ()
+    )
+    storage_class: ObjectName | None = key("for the stack's own claims", otherwise="the cluster's default")
     claims: Claims = Field(default_factory=Claims)
-    service_account: ObjectName | None = None
-    secrets: Annotated[tuple[ObjectName, ...], AS_LIST] = ()
-    image_pull_secrets: Annotated[tuple[ObjectName, ...], AS_LIST] = ()
-    helper_image: Image = "python:3.12.11-slim-bookworm"
-    cluster_name: Word | None = None
-    node_role: Word | None = None
-    node_class: NodeClass | None = None
-    ami_alias: Word = "al2023@v20260724"
-    interruption_queue: Word | None = None
+    service_account: ObjectName | None = key(
+        "an existing account for the pods, as for IRSA or Pod Identity", otherwise="the stack's own"
+    )
+    secrets: Names = key("existing Secrets; each key that is a variable's name reaches the job", ())
+    image_pull_secrets: Names = key("existing Secrets for private images", ())
+    helper_image: Image = key(
+        "any small image with `python3`, to reach files on the claims", "python:3.12.11-slim-bookworm"
+    )
+    launchers: Annotated[tuple[Subject, ...], AS_LIST] = key(
+        "who may launch in every namespace of a platform, as `user:NAME` or `group:NAME`",
+        ("group:trainstack-launchers",),
+    )
+    cluster_name: Word | None = key("the EKS cluster's name; turns on node pools")
+    node_role: Word | None = key("the nodes' IAM role", otherwise="`KarpenterNodeRole-<clusterName>`")
+    ami_alias: Word = key("the nodes' image", "al2023@v20260724")
+    node_class: NodeClass | None = key(
+        "an existing node class, as `NAME` or `GROUP/KIND/NAME`; also turns on node pools"
+    )
+    interruption_queue: Word | None = key("the SQS queue, when the stack installs Karpenter")
 
 
 class S3Config(Section):
-    bucket: (
-        Annotated[
-            str,
-            shaped(
-                r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "a bucket's name", "give the name alone, without s3://."
-            ),
-        ]
-        | None
-    ) = None
-    region: Label | None = None
-    prefix: Annotated[str, shaped(r"[\w./=-]+", "a key prefix", "write it like datasets/2026/.")] | None = (
-        None
-    )
+    bucket: Bucket | None = key("an existing bucket to mount at /s3")
+    region: Label | None = key("its region")
+    prefix: Prefix | None = key("mount only this part of it")
 
 
 class VolumesConfig(Section):
-    data: Mebibytes = 100 << 10
-    checkpoints: Mebibytes = 100 << 10
-    cache: Mebibytes = 50 << 10
+    data: Mebibytes = key("size of the claim at /data", 100 << 10, otherwise="`100Gi`")
+    checkpoints: Mebibytes = key("size of the claim at /checkpoints", 100 << 10, otherwise="`100Gi`")
+    cache: Mebibytes = key("size of the claim at /cache", 50 << 10, otherwise="`50Gi`")
     access_mode: Annotated[
         Literal["ReadWriteMany", "ReadWriteOnce"], one_of("ReadWriteMany", "ReadWriteOnce")
-    ] = "ReadWriteMany"
+    ] = key("`ReadWriteOnce` suits a cluster of one node", "ReadWriteMany")
     s3: S3Config = Field(default_factory=S3Config, alias="s3")
+
+
+class TeamConfig(Section):
+    gpus: Count | None = key("GPUs that the team's runs may hold at once", otherwise="no limit")
+    cpu: Cores | None = key("CPUs, likewise", otherwise="no limit")
+    memory: Mebibytes | None = key("memory, likewise", otherwise="no limit")
+    profiles: dict[Lower, Count] = key("GPUs of one profile, counted apart from the limits above", {})
+    launchers: Annotated[tuple[Subject, ...], AS_LIST] = key("who else may launch in this namespace", ())
+
+
+class QuotaConfig(Section):
+    teams: dict[Label, TeamConfig] = key("each team's namespace", {})
+    priorities: dict[Label, Annotated[int, whole(0, 1_000_000_000)]] = key(
+        "a priority's level; a higher one goes first, and preempts lower ones of its queue", {}
+    )
 
 
 class StackConfig(Section):
     target: Annotated[
         Literal["local", "kubernetes"], one_of("local", "kubernetes", later=("batch", "slurm"))
-    ] = "local"
-    role: Annotated[Literal["solo"], one_of("solo", later=("platform", "run"))] = "solo"
-    owner: Line | None = None
-    profiles: Annotated[tuple[Lower, ...], AS_LIST] = ()
-    secrets: dict[Variable, Text] = Field(default={}, repr=False)
+    ] = key("`local` or `kubernetes`", "local")
+    role: Annotated[Literal["solo", "platform", "run"], one_of("solo", "platform", "run")] = key(
+        "`solo`: one person's platform and runs. `platform`: shared, protected, no runs. "
+        "`run`: runs on what a `platform` stack owns",
+        "solo",
+    )
+    owner: Line | None = key(
+        "who is launching", otherwise="`$LAUNCHER_ID`, else the stack's recorded owner, else user@host"
+    )
+    budget: Dollars | None = key(
+        "US dollars that the stack's live runs may cost together, at worst. "
+        "On a platform, the cap of each `run` stack"
+    )
+    profiles: Annotated[tuple[Lower, ...], AS_LIST] = key(
+        "which profiles get node pools, and which a platform offers", (), otherwise="all"
+    )
+    secrets: dict[Variable, Text] = key("set with `--secret`; reaches the job as `$VAR`", {}, repr=False)
     kubernetes: KubernetesConfig = Field(default_factory=KubernetesConfig)
     volumes: VolumesConfig = Field(default_factory=VolumesConfig)
+    quota: QuotaConfig = Field(default_factory=QuotaConfig)
     run: RunConfig = Field(default_factory=RunConfig)
-    runs: dict[RunId, RunConfig] = {}
+    runs: dict[RunId, RunConfig] = key("further runs, independent of `run`", {})
     defaults: RunConfig = Field(default_factory=RunConfig)

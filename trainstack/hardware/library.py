@@ -1,5 +1,6 @@
 """The profiles that a project can use: those that ship, and its own over them."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..errors import ConfigError, Findings, suggest
@@ -8,7 +9,12 @@ from .profile import Profile, read_profile
 
 
 class Library:
-    def __init__(self, project_root: Path | None = None) -> None:
+    """With `offered`, it holds only those: a platform's profiles, which its `run` stacks cannot edit."""
+
+    def __init__(
+        self, project_root: Path | None = None, offered: Mapping[str, Profile] | None = None
+    ) -> None:
+        self._offered = offered
         self._paths: dict[str, list[Path]] = {}
         for folder in [shipped("profiles"), *([project_root / "profiles"] if project_root else [])]:
             found: dict[str, list[Path]] = {}
@@ -19,10 +25,14 @@ class Library:
 
     @property
     def names(self) -> list[str]:
-        return sorted(self._paths)
+        return sorted(self._paths if self._offered is None else self._offered)
 
     def get(self, name: str, key: str, findings: Findings) -> Profile | None:
         """The profile that config key `key` names, or None with the reason among the findings."""
+        if self._offered is not None:
+            if name not in self._offered:
+                findings.add(key, name, "the platform offers no such profile", suggest(name, self.names))
+            return self._offered.get(name)
         paths = self._paths.get(name, [])
         if len(paths) > 1:
             findings.add(key, name, f"both {paths[0]} and {paths[1]} define it", "remove one of them.")

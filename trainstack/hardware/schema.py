@@ -14,9 +14,11 @@ from ..config.fields import (
     RepoPath,
     Text,
     Variable,
+    key,
     shaped,
     whole,
 )
+from ..config.reference import Schema, document, schema_of
 
 NAME = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
 LabelKey = Annotated[
@@ -37,28 +39,43 @@ SYNONYMS = {
     "nodepool": "nodetier",
 }
 IGNORED = ("multi_gpu_env", "gpu_memory")
+ALL_USABLE = "all that is usable on the smallest instance"
 HYDRA_SCRIPT = "train/act/train.sh"
 
 
 class ProfileFile(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    description: Text = ""
-    instance_types: Annotated[tuple[Lower, ...], AS_LIST] = ()
-    vcpus: Cores | None = None
-    memory: Mebibytes | None = None
-    gpu_model: Text = ""
-    cpu_request: Cores | None = None
-    memory_request: Mebibytes | None = None
-    gpu_request: Gpus | None = None
-    shared_memory_size: Mebibytes | None = None
-    image: Image | None = None
-    env: dict[Variable, Text] = {}
-    device_configs: dict[RepoPath, RepoPath] = {}
-    train_act_device_config: RepoPath | None = None
-    nodetier: LabelValue | None = None
-    node_selector: dict[LabelKey, LabelValue] = {}
-    price_per_hour: Dollars | None = None
-    disk_size: Mebibytes = 200 << 10
-    max_gpus: Annotated[int, whole(1, 100_000)] = 32
-    max_cpus: Annotated[int, whole(1, 1_000_000)] = 100
+    description: Text = key("a few words on it", "")
+    instance_types: Annotated[tuple[Lower, ...], AS_LIST] = key("what its node pool may rent", (), "no pool")
+    cpu_request: Cores | None = key("CPUs for a run on each node", otherwise=ALL_USABLE)
+    memory_request: Mebibytes | None = key("memory, likewise", otherwise=ALL_USABLE)
+    gpu_request: Gpus | None = key("GPUs, likewise", otherwise=ALL_USABLE)
+    shared_memory_size: Mebibytes | None = key(
+        "/dev/shm; it counts toward the memory", otherwise="half of it"
+    )
+    image: Image | None = key(
+        "needs `python3` 3.8 or newer, and no git", otherwise="as the built-in profiles"
+    )
+    env: dict[Variable, Text] = key("a variable for every run", {})
+    device_configs: dict[RepoPath, RepoPath] = key("the device config of the script at that path", {})
+    train_act_device_config: RepoPath | None = key(f"the device config of `{HYDRA_SCRIPT}`")
+    node_selector: dict[LabelKey, LabelValue] = key("a label of its nodes, where it has no pool", {})
+    nodetier: LabelValue | None = key("short for the selector `node-tier`")
+    price_per_hour: Dollars | None = key("US dollars for one node", otherwise="the instance's price")
+    disk_size: Mebibytes = key("each node's disk, which must hold the image", 200 << 10, "`200Gi`")
+    max_gpus: Annotated[int, whole(1, 100_000)] = key("the pool's limit", 32)
+    max_cpus: Annotated[int, whole(1, 1_000_000)] = key("the limit of a pool without GPUs", 100)
+    vcpus: Cores | None = key("the CPUs of a machine that trainstack does not know")
+    memory: Mebibytes | None = key("its memory")
+    gpu_model: Text = key("its kind of GPU", "")
+
+
+def json_schema() -> Schema:
+    schema = schema_of(ProfileFile)
+    own = schema["properties"]
+    own |= {
+        other: own[ours] | {"description": f"Hydra's name for {ours}"} for other, ours in SYNONYMS.items()
+    }
+    own |= {name: {"description": "Hydra's; it is ignored"} for name in IGNORED}
+    return document("A trainstack profile", schema)

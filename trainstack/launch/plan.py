@@ -6,13 +6,16 @@ from pathlib import Path
 
 from ..code.stage import moved_on
 from ..config.load import RunRequest
-from ..errors import Findings, TrainstackError
+from ..errors import Findings
 from ..identity import fingerprint, run_name
 from ..spec import RunSpec, Status
 from ..targets import Target, open_target
+from . import cost, guard
 from .receipt import Receipt, RunReceipt
 from .resolve import resolve
 from .site import Site
+
+SOLE_LAUNCH = "TRAINSTACK_SOLE_LAUNCH"  # how `trainstack launch` tells the program which run it has added
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,12 @@ class Plan:
     dropped: list[Held]
 
 
-def _held(site: Site, earlier: Receipt | None) -> list[Held]:
+def _held(site: Site, runs: list[Status], earlier: Receipt | None) -> list[Held]:
     """The target knows runs that a failed update left out of the outputs; the outputs know deleted ones."""
     held = {
         run.name: Held(RunReceipt.of(run.spec), run, site.target, in_outputs=False)
-        for run in site.target.runs(site.scope)
-        if not run.released
+        for run in runs
+        if not run.released and not run.spec.idle_limit
     }
     if earlier:
         target = site.target if earlier.location.same_place(site.location) else open_target(earlier.location)
@@ -81,40 +84,26 @@ def _keep(request: RunRequest, held: Held, site: Site, findings: Findings) -> La
     return Launch(request, held.receipt, spec, to_submit=not status.submitted and not held.in_outputs)
 
 
-def _refusal(held: Held, cause: str, instead: str) -> str:
-    name = held.receipt.name
-    state = held.status.state if held.status else "live"
-    return (
-        f"This update would stop {name}, which is {state}: {cause}. The ways on:\n"
-        f"  wait for it:  trainstack wait {name}\n"
-        f"  kill it:      trainstack kill {name}\n"
-        f"  {instead}"
+def _dropping(held: Held, site: Site, wanted: set[str]) -> str | None:
+    if not (held.live and held.status):
+        return None
+    cause = "its config has changed" if held.receipt.id in wanted else "its config is gone"
+    if held.target is not site.target:
+        cause = f"the stack would leave {held.target.location}"
+    return guard.refusal(
+        held.status,
+        cause,
+        "keep it:      put its keys back, and add the new run as runs.<id>.*",
+        f"replace it:   pulumi config set run.replace {held.receipt.name}",
     )
 
 
-def _guard(
-    site: Site, kept: list[Held], dropped: list[Held], wanted: set[str], may_stop: Collection[str]
-) -> None:
-    refusals = []
-    for held in dropped:
-        if held.live and held.receipt.name not in may_stop:
-            cause = "its config has changed" if held.receipt.id in wanted else "its config is gone"
-            if held.target is not site.target:
-                cause = f"the stack would leave {held.target.location}"
-            instead = (
-                "keep it:      put its keys back, and add the new run as runs.<id>.*\n"
-                f"  replace it:   pulumi config set run.replace {held.receipt.name}"
-            )
-            refusals.append(_refusal(held, cause, instead))
-    provided = site.layout.provides() if site.layout else set()
-    for held in kept:
-        pod = held.status.spec.pod if held.status else None
-        if held.live and pod and (lost := [need for need in pod.needs if need not in provided]):
-            refusals.append(
-                _refusal(held, f"it removes {' and '.join(lost)}", "keep it:      undo that change")
-            )
-    if refusals:
-        raise TrainstackError("\n".join(refusals))
+def check_caps(site: Site, new: list[RunSpec], staying: list[Status], findings: Findings) -> None:
+    live = [run.spec for run in staying if run.live]
+    platforms = site.layouts[0].budget if site.config.role == "run" else None
+    for whose, cap in (("", site.config.budget), ("the platform's ", platforms)):
+        if cap is not None:
+            cost.check_cap(cap, whose, live, new, findings)
 
 
 def plan(
@@ -126,14 +115,21 @@ def plan(
     may_stop: Collection[str] = (),
     forced: Collection[str] = (),
     only_requested: bool = False,
+    sole_launch: str | None = None,
 ) -> Plan:
     """`may_stop` holds names of runs, and `forced` the ids that Pulumi was told to replace.
+    With the id `sole_launch`, every other run stays as it is, launched or not, whatever its config.
 
     Config mistakes are added to `findings`. If there is none, a live run in danger raises an error.
     """
     wanted = {request.id for request in requests}
-    held = [one for one in _held(site, earlier) if one.receipt.id in wanted or not only_requested]
+    guard.check_platform_stays(site, earlier)
+    runs = site.target.runs(site.scope)
+    boxes = [run for run in runs if run.spec.idle_limit]  # from `trainstack shell`, and in no config
+    held = [one for one in _held(site, runs, earlier) if one.receipt.id in wanted or not only_requested]
     names = {one.receipt.name for one in held}
+    may_stop = () if sole_launch else may_stop
+    consented = {*may_stop, *(one.receipt.name for one in held if one.receipt.id in forced)}
     launches, kept = [], []
     for request in requests:
         values = request.config.identity()
@@ -144,6 +140,10 @@ def plan(
             == (request.id, fingerprint(values), site.target)
         )
         match = None if request.id in forced else next(same, None)
+        if sole_launch not in (None, request.id):
+            match = match or next((one for one in held if one.receipt.id == request.id), None)
+            if not match:
+                continue
         if match:
             kept.append(match)
             launches.append(_keep(request, match, site, findings))
@@ -155,10 +155,18 @@ def plan(
             values,
             lambda one: one in names or bool(site.target.observe(one)),
         )
-        if resolved := resolve(request, name, site, findings):
+        if resolved := resolve(request, name, site, findings, consented):
             launches.append(Launch(request, RunReceipt.of(resolved[0]), *resolved, new=True, to_submit=True))
     dropped = [one for one in held if one not in kept]
+    staying = [*(one.status for one in kept if one.status), *boxes]
+    check_caps(site, [one.spec for one in launches if one.new and one.spec], staying, findings)
     if not findings.problems:
-        consented = {*may_stop, *(one.receipt.name for one in held if one.receipt.id in forced)}
-        _guard(site, kept, dropped, wanted, consented)
+        staying += guard.guests(site, earlier)
+        unwanted = [one for one in dropped if one.receipt.name not in consented]
+        guard.raise_refusals(
+            [
+                *(_dropping(one, site, wanted) for one in unwanted),
+                *(guard.lost_needs(one, site) for one in staying),
+            ]
+        )
     return Plan(launches, dropped)

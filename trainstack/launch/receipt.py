@@ -7,6 +7,7 @@ from ..project import Project
 from ..runner import files
 from ..runner.folder import FORMAT
 from ..spec import Location, RunSpec, Stored, check_format
+from ..targets.kubernetes.platform import Layout
 
 
 class RunReceipt(Stored):
@@ -29,7 +30,8 @@ class Receipt(Stored):
     owner: str
     scope: str
     location: Location
-    karpenter: bool = False
+    role: str = "solo"
+    namespaces: tuple[str, ...] = ()  # those that a platform serves
     runs: tuple[RunReceipt, ...] = ()
 
     def __str__(self) -> str:
@@ -47,6 +49,7 @@ class Note(Stored):
     """Holds no secret, so the CLI needs neither the stack's lock nor its passphrase."""
 
     receipt: Receipt
+    layout: Layout | None = None
     last: str | None = None  # the run launched last
     pending: bool = False  # an update began, and has not written its outputs
 

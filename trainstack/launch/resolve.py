@@ -1,6 +1,7 @@
 """From a run's config to its spec: stages the code, applies the profile, and finds the mistakes."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,11 +9,10 @@ from ..code.archive import Contents
 from ..code.remote import UnknownRefError
 from ..code.stage import stage
 from ..config.load import RunRequest
-from ..errors import Findings, InvalidError, nearest
+from ..errors import Findings, InvalidError, nearest, suggest
 from ..hardware.profile import Profile
 from ..identity import fingerprint
 from ..spec import CodeSpec, PodSpec, RunSpec
-from ..targets.kubernetes.platform import Layout
 from ..targets.local_processes import gpu_devices
 from . import resources
 from .site import Site
@@ -99,9 +99,14 @@ def _environment(request: RunRequest, profile: Profile, findings: Findings) -> d
 
 
 def _place(
-    request: RunRequest, profile: Profile, asked: resources.Share, layout: Layout, findings: Findings
+    request: RunRequest, profile: Profile, asked: resources.Share, site: Site, findings: Findings
 ) -> PodSpec:
-    pod = layout.pod(profile, request.config.spot)
+    layout, priority = site.layouts[0], request.config.priority
+    pod = layout.pod(request.config, profile, site.scope)
+    resources.check_quota(request, asked, layout, findings)
+    if priority and priority not in layout.priorities:
+        fix = suggest(priority, layout.priorities) if layout.priorities else "remove it."
+        findings.add(request.key("priority"), priority, "the platform has no such priority", fix)
     if pod.pool:
         resources.check_pool_limit(request, profile, asked, findings)
     elif layout.pools and profile.instance_types:
@@ -114,7 +119,7 @@ def _place(
     else:
         why = (
             "the stack has no pool (see kubernetes.clusterName)"
-            if layout.karpenter
+            if layout.features.karpenter
             else "the cluster has no Karpenter"
         )
         labels = ", ".join(f"{key}={value}" for key, value in profile.node_selector.items())
@@ -122,7 +127,7 @@ def _place(
             f"Profile {profile.name}: {why}, "
             f"so runs use the profile's own selectors ({labels or 'any node'})."
         )
-    if request.config.spot and not layout.karpenter:
+    if request.config.spot and not layout.features.karpenter:
         findings.warn(f"{request.key('spot')} has no effect on a cluster without Karpenter.")
     return pod
 
@@ -136,10 +141,43 @@ def _on_this_machine(request: RunRequest, asked: resources.Share, findings: Find
     return replace(asked, gpus=gpus)
 
 
+def _source(
+    request: RunRequest, pod: PodSpec | None, site: Site, stopping: Collection[str], findings: Findings
+) -> str | None:
+    """The full name of the run to resume from."""
+    wanted, key = request.config.resume_from, request.key("resumeFrom")
+    if wanted is None:
+        return None
+    runs = {run.name: run for run in site.target.runs()}
+    matches = [wanted] if wanted in runs else [name for name in runs if name.startswith(wanted)]
+    if len(matches) != 1:
+        what = "several runs start so" if matches else f"no such run in {site.location}"
+        close = matches or list(filter(None, [nearest(wanted, runs)]))
+        findings.add(
+            key, wanted, what, f"did you mean {' or '.join(close)}?" if close else "see `trainstack ps`."
+        )
+        return None
+    source = runs[matches[0]]
+    if source.live and source.name not in stopping:
+        what = f"{source.name} is still {source.state}, so a copy could catch a checkpoint half written"
+        findings.add(key, wanted, what, "wait for it, or kill it.")
+    if (
+        pod
+        and source.spec.pod
+        and (claim := source.spec.pod.claims["checkpoints"]) != pod.claims["checkpoints"]
+    ):
+        fix = f"set {request.key('claims.checkpoints')} to {claim}."
+        findings.add(key, wanted, "its checkpoints are on another claim", fix)
+    return source.name
+
+
 def resolve(
-    request: RunRequest, name: str, site: Site, findings: Findings
+    request: RunRequest, name: str, site: Site, findings: Findings, stopping: Collection[str] | None = None
 ) -> tuple[RunSpec, Path | None] | None:
-    """The spec and the code archive. The spec is only fit to launch if `findings` gained no problem."""
+    """The spec and the code archive. The spec is only fit to launch if `findings` gained no problem.
+
+    `stopping` names the live runs that may end first. With None, the target is asked nothing.
+    """
     run = request.config
     profile = site.library.get(run.profile, request.key("profile"), findings)
     staged = _stage(request, profile, site.project.root, findings)
@@ -148,7 +186,7 @@ def resolve(
     asked = resources.share(request, profile, findings)
     pod, price = None, None
     if site.layout:
-        pod = _place(request, profile, asked, site.layout, findings)
+        pod = _place(request, profile, asked, site, findings)
         prices = profile.prices(asked.cpu, asked.memory, asked.gpus) or profile.prices(0, 0, 0)
         price = prices[-1] * run.nodes if prices else None
     else:
@@ -184,6 +222,8 @@ def resolve(
         time_limit=limit,
         limited_by=limited_by,
         price_per_hour=price,
+        resume_from=run.resume_from if stopping is None else _source(request, pod, site, stopping, findings),
+        idle_limit=None,
         pod=pod,
     )
     return spec, staged.archive

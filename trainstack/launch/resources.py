@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..config.load import RunRequest
 from ..errors import Findings
 from ..hardware.profile import Profile
+from ..targets.kubernetes.platform import Layout
 from ..units import show_cores, show_mebibytes, show_seconds
 
 
@@ -55,6 +56,28 @@ def check_pool_limit(request: RunRequest, profile: Profile, asked: Share, findin
         findings.add(
             request.key("nodes"), request.config.nodes, what, f"use fewer, or raise {key} in the profile."
         )
+
+
+def check_quota(request: RunRequest, asked: Share, layout: Layout, findings: Findings) -> None:
+    if layout.quota is None:
+        return
+    quota, nodes = (
+        layout.quota.for_profile(request.config.profile, layout.features.kueue),
+        request.config.nodes,
+    )
+    for key, each, limit, show in (
+        ("gpus", asked.gpus, quota.gpus, str),
+        ("cpu", asked.cpu, quota.cpu, show_cores),
+        ("memory", asked.memory, quota.memory, lambda size: show_mebibytes(int(size))),
+    ):
+        if limit is not None and round(each * nodes, 3) > limit:
+            findings.add(
+                request.key(key),
+                show(each),
+                f"{nodes} x {show(each)} is more than team {layout.namespace}'s whole quota of "
+                f"{show(limit)}, so the run would wait for ever",
+                "ask for less or for fewer nodes, or have the platform's quota raised.",
+            )
 
 
 def time_limit(request: RunRequest, price: float | None, findings: Findings) -> tuple[int | None, str | None]:

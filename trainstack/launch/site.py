@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from .. import project as paths
 from ..config.models import StackConfig
@@ -13,27 +14,44 @@ from ..identity import digest, local_user
 from ..project import Project
 from ..spec import Location
 from ..targets import Target, open_target
-from ..targets.kubernetes import kinds
-from ..targets.kubernetes.platform import Layout, wants_pools
+from ..targets.kubernetes.platform import Layout, namespaces
+from .layouts import attach, provide
 from .receipt import Receipt
+
+if TYPE_CHECKING:
+    from ..targets.kubernetes.api import Api
 
 
 @dataclass(frozen=True)
 class Site:
     project: Project
     stack: str
+    config: StackConfig
     owner: str
     scope: str
     location: Location
-    layout: Layout | None  # on Kubernetes
+    layouts: tuple[Layout, ...]  # on Kubernetes: one for each namespace, and only a platform has several
+
+    @property
+    def layout(self) -> Layout | None:
+        return self.layouts[0] if self.layouts else None
 
     @cached_property
     def target(self) -> Target:
         return open_target(self.location)
 
+    @property
+    def offered(self) -> dict[str, Profile] | None:
+        """The profiles that a `run` stack is held to."""
+        return self.layouts[0].profiles if self.config.role == "run" and self.layouts else None
+
     @cached_property
     def library(self) -> Library:
-        return Library(self.project.root)
+        return Library(self.project.root, self.offered)
+
+
+def current_owner(config: StackConfig, earlier: Receipt | None) -> str:
+    return config.owner or os.environ.get("LAUNCHER_ID") or (earlier.owner if earlier else local_user())
 
 
 def locate(config: StackConfig, recorded: Location | None, findings: Findings, connect: bool) -> Location:
@@ -49,7 +67,9 @@ def locate(config: StackConfig, recorded: Location | None, findings: Findings, c
         return recorded or Location(target="local", home=home)
     context = config.kubernetes.context or (recorded.context if recorded else "")
     cluster = recorded.cluster if recorded and recorded.context == context else ""
-    namespace = config.kubernetes.namespace
+    namespace = namespaces(config)[0]
+    if recorded and recorded.namespace in namespaces(config):
+        namespace = recorded.namespace
     if connect and not cluster:
         from ..targets.kubernetes.api import Api, choose_context
         from ..targets.kubernetes.target import cluster_identity
@@ -63,18 +83,10 @@ def locate(config: StackConfig, recorded: Location | None, findings: Findings, c
     return Location(target="kubernetes", context=context, namespace=namespace, cluster=cluster)
 
 
-def _pools(config: StackConfig, library: Library, karpenter: bool, findings: Findings) -> tuple[Profile, ...]:
-    settings = config.kubernetes
-    if "karpenter" in settings.install and not settings.cluster_name:
-        findings.add(
-            "kubernetes.clusterName", None, "installing Karpenter needs it", "set the EKS cluster's name."
-        )
-    if wants_pools(settings) and not karpenter:
-        findings.warn("The cluster has no Karpenter, so no node pools are made.")
-    if not (wants_pools(settings) and karpenter):
-        return ()
-    profiles = (library.get(name, "profiles", findings) for name in config.profiles or library.names)
-    return tuple(profile for profile in profiles if profile and profile.instance_types)
+def api_at(location: Location) -> "Api":
+    from ..targets.kubernetes.target import KubernetesTarget
+
+    return KubernetesTarget(location).api
 
 
 def find_site(
@@ -86,23 +98,22 @@ def find_site(
     *,
     scope: str | None = None,
     connect: bool = True,
+    seen: Layout | None = None,
 ) -> Site:
-    """Without `connect`, no cluster is asked, and it is taken to be as the last update found it."""
-    owner = config.owner or os.environ.get("LAUNCHER_ID") or (earlier.owner if earlier else local_user())
+    """Without `connect`, the cluster is taken to be as it was `seen`. Only a new `run` stack must ask."""
+    owner = current_owner(config, earlier)
     scope = scope or (earlier.scope if earlier else digest(owner, stack, str(project.root)))
+    if config.role == "run" and not (seen and seen.shared and seen.namespace == config.kubernetes.namespace):
+        connect = True
     location = locate(config, earlier.location if earlier else None, findings, connect)
     library = Library(project.root)
     for name in set(config.profiles) - set(library.names):
         library.get(name, "profiles", findings)
-    if config.target == "local":
-        return Site(project, stack, owner, scope, location, None)
-    if "karpenter" in config.kubernetes.install:
-        karpenter = True
-    elif connect:
-        from ..targets.kubernetes.target import KubernetesTarget
-
-        karpenter = KubernetesTarget(location).api.serves(kinds.NODE_POOL)
-    else:
-        karpenter = earlier.karpenter if earlier and earlier.location.target == "kubernetes" else True
-    layout = Layout(config, scope, karpenter, _pools(config, library, karpenter, findings))
-    return Site(project, stack, owner, scope, location, layout)
+    layouts: tuple[Layout, ...] = ()
+    if config.target == "kubernetes":
+        api = api_at(location) if connect else None
+        if config.role == "run":
+            layouts = (attach(config, api, seen, findings),)
+        else:
+            layouts = provide(config, scope, library, api, seen, findings)
+    return Site(project, stack, config, owner, scope, location, layouts)

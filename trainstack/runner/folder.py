@@ -24,6 +24,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.logs = path / "logs"
         self.cancel_request = path / "cancel"
+        self.resumed = path / "resumed"  # the copy for `run.resumeFrom` is complete
         self.launch = path / "launch"  # on Kubernetes: which record the folder belongs to
         # The rest exist on the local target only.
         self.runner = path / "runner.pyz"
@@ -66,6 +67,7 @@ class RunFolder:
             started = attempt.started()
             if started is not None:
                 verdict = attempt.verdict() or {"state": "running"}
+                verdict.pop("last_lines", None)
                 rows.append({"number": attempt.number, "started": started, **verdict})
         return rows
 
@@ -102,7 +104,7 @@ class RunFolder:
         history = self.history()
         ending = attempt.verdict()
         if ending and ending["final"]:
-            summary = {key: ending[key] for key in ("state", "exit_code", "reason", "ended")}
+            summary = {key: value for key, value in ending.items() if key != "final"}
             return {**summary, "attempts": history}
         if attempt.members():
             return {"state": "running", "reason": "", "attempts": history}

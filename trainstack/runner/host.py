@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
+from .attempt import Attempt
 from .files import Json
 from .folder import RunFolder
 
@@ -22,6 +23,29 @@ class Host:
     work: Path
     secrets: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def visits(self) -> Path:
+        return self.work / "visits"
+
+    def root(self, attempt: Attempt) -> Path:
+        return self.work / f"node-{self.rank}.attempt-{attempt.number}"
+
+    def variables(self, attempt: Attempt) -> dict[str, str]:
+        return {
+            **self.env,
+            **self.secrets,
+            "TRAIN_ATTEMPT": str(attempt.number),
+            "TRAIN_DATA_DIR": str(self.data),
+            "TRAIN_CHECKPOINT_DIR": str(self.folder.checkpoints),
+            "TRAIN_METRICS_FILE": str(self.folder.metrics),
+        }
+
+    def holds(self, process: Path) -> bool:
+        """Whether a process in /proc is the run's."""
+        return f"TRAIN_RUN_NAME={self.folder.path.name}".encode() in (process / "environ").read_bytes().split(
+            b"\0"
+        )
 
     def check(self) -> None:
         """Raise OSError if a run must not start here."""

@@ -17,6 +17,10 @@ def _files(logs: Path, rank: int) -> list[Path]:
     return sorted(found, key=lambda path: int(path.stem.rpartition("-")[2]))
 
 
+def size(logs: Path, rank: int) -> int:
+    return sum(path.stat().st_size for path in _files(logs, rank))
+
+
 def _start_of_last(paths: list[Path], lines: int) -> int:
     position = end = sum(path.stat().st_size for path in paths)
     for path in reversed(paths):

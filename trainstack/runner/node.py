@@ -13,10 +13,11 @@ import time
 import zlib
 from pathlib import Path
 
-from . import EXIT_BUSY, EXIT_RESTART, metrics, processes, script
+from . import EXIT_BUSY, EXIT_RESTART, causes, files, logs, metrics, processes, resume, script
 from .attempt import Attempt, decisive, outcome
 from .files import Json
 from .host import Host, complain
+from .idle import Idleness
 from .output import Log, Redactor
 
 POLL = 0.1
@@ -171,6 +172,7 @@ class Node:
             self.deadline = time.monotonic() + self.spec["time_limit"] - self.folder.seconds_used()
         if self.attempt.number > 1:
             self.log.say(f"attempt {self.attempt.number} starts")
+        earlier_output, earlier_kills = logs.size(self.folder.logs, self.rank), causes.oom_kills()
         source, sink = os.pipe()
         copier = threading.Thread(target=self.log.copy, args=(source,), daemon=True)
         copier.start()
@@ -182,6 +184,10 @@ class Node:
             os.close(sink)
             self.children.stop(self.spec["grace"], self.process.pid if self.process else None)
         copier.join(5)
+        if result["state"] == "failed" and result["exit_code"]:
+            lines = causes.last_lines(self.folder.logs, self.rank, earlier_output)
+            result = causes.explain(result, lines, causes.oom_kills() > earlier_kills)
+            self.attempt.report(self.rank, result)
         if self.signalled and result["state"] != "succeeded":
             reason = self.host.cancelled()
             result = decisive([result, outcome("cancelled", reason) if reason else self._interruption()])
@@ -191,10 +197,10 @@ class Node:
         self.attempt.leave(self.rank)
 
     def _start(self, sink: int) -> Json | None:
-        root = self.host.work / f"node-{self.rank}.attempt-{self.attempt.number}"
+        root = self.host.root(self.attempt)
         try:
             script.unpack(self.host.archive, root)
-            result = self._gather()
+            result = self._gather() or self._resume()
             if not result:
                 self._spawn(root, sink)
         except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
@@ -211,15 +217,30 @@ class Node:
                 return outcome("failed", f"not every node had started after {GATHER_LIMIT / 60:.0f} minutes")
             time.sleep(POLL)
 
+    def _resume(self) -> Json | None:
+        """Node 0 copies, and all wait for it."""
+        errors: list[OSError] = []
+
+        def copy() -> None:
+            self.log.say(f"copying the checkpoints of {self.spec['resume_from']}")
+            try:
+                resume.copy_checkpoints(self.spec["resume_from"], self.folder)
+            except OSError as error:
+                errors.append(error)
+
+        copier = threading.Thread(target=copy, daemon=True)
+        while self.spec["resume_from"] and self.folder.resumed.name not in files.names(self.folder.path):
+            if errors:
+                raise errors[0]
+            if self.rank == 0 and copier.ident is None:
+                copier.start()
+            if result := self._reason_to_stop():
+                return result
+            time.sleep(POLL)
+        return None
+
     def _spawn(self, root: Path, sink: int) -> None:
-        given = {
-            **self.host.env,
-            **self.host.secrets,
-            "TRAIN_ATTEMPT": str(self.attempt.number),
-            "TRAIN_DATA_DIR": str(self.host.data),
-            "TRAIN_CHECKPOINT_DIR": str(self.folder.checkpoints),
-            "TRAIN_METRICS_FILE": str(self.folder.metrics),
-        }
+        given = self.host.variables(self.attempt)
         self.process = subprocess.Popen(
             script.command(self.spec),
             cwd=root,
@@ -232,6 +253,7 @@ class Node:
 
     def _watch(self) -> Json:
         assert self.process
+        idleness = Idleness(self.host.visits, self.host.holds)
         while True:
             self.children.reap()
             code = self.children.exit_codes.get(self.process.pid)
@@ -241,6 +263,8 @@ class Node:
                 result = self._reason_to_stop()
                 if result:
                     return result
+                if self.spec["idle_limit"] and idleness.seconds() >= self.spec["idle_limit"]:
+                    return {**outcome("succeeded", "it was idle", 0), "cause": "idle"}
             if code is not None:
                 where = f" on node {self.rank}" if self.spec["nodes"] > 1 else ""
                 return outcome("failed", f"the script exited with {code}{where}", code)
@@ -253,7 +277,8 @@ class Node:
         if self.signalled:
             return self._interruption()
         if time.monotonic() >= self.deadline:
-            return outcome("timed-out", f"it reached {self.spec['limited_by']}")
+            cause = "budget" if "budget" in self.spec["limited_by"] else "timed-out"
+            return {**outcome("timed-out", f"it reached {self.spec['limited_by']}"), "cause": cause}
         reason = self.folder.cancel_reason()
         if reason:
             return outcome("cancelled", reason)

@@ -78,6 +78,9 @@ class Pod(Host):
             if not files.claim(self.folder.launch, ours) and files.read_claim(self.folder.launch) != ours:
                 raise OSError("it holds an earlier run of the same name; change run.attempt")
 
+    def holds(self, process: Path) -> bool:
+        return True
+
     def mirrors(self) -> list[BinaryIO]:
         return [sys.stdout.buffer]
 

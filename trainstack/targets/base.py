@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
@@ -10,9 +10,9 @@ from typing import TypeVar
 from ..errors import TrainstackError, UnreadableRecordError
 from ..runner.files import Json
 from ..spec import Location, RunSpec, Status
+from .capacity import Capacity
+from .store import Store
 
-# (offset, tail) -> (next offset, bytes); see runner.logs.read
-LogReader = Callable[[int, int | None], tuple[int, bytes]]
 Record = TypeVar("Record")
 
 RELEASED = "its stack destroyed or replaced it"
@@ -32,6 +32,10 @@ class Target(ABC):
     def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
         """Launch the run, or finish an earlier try at launching it."""
 
+    def launch_box(self, spec: RunSpec, archive: Path | None) -> None:
+        """Launch a `trainstack shell`, which no Pulumi resource holds."""
+        self.submit(spec, archive, {})
+
     def mark_submitted(self, name: str) -> None:  # noqa: B027
         """Hear that Pulumi has created the run's job, on a target where `submit` only prepares for it."""
 
@@ -44,8 +48,16 @@ class Target(ABC):
         """Everyone's runs, or one stack's, oldest first."""
 
     @abstractmethod
-    def logs(self, run: Status, rank: int) -> AbstractContextManager[LogReader]:
-        """One node's output over all attempts."""
+    def store(self, spec: RunSpec) -> AbstractContextManager[Store]:
+        """The run's files, whether it is live or not. This never rents a GPU."""
+
+    @abstractmethod
+    def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
+        """Run a command, or a shell, on one node with this process's streams. Returns its exit code."""
+
+    @abstractmethod
+    def capacity(self) -> Capacity:
+        """Pools or queues, and machines."""
 
     @abstractmethod
     def cancel(self, name: str, reason: str) -> None:
@@ -54,6 +66,9 @@ class Target(ABC):
     @abstractmethod
     def release(self, name: str) -> None:
         """Cancel, and mark that no stack holds the run. Its folder and record stay."""
+
+    def forget(self, name: str) -> None:  # noqa: B027
+        """Delete what is kept of an ended run outside its folder."""
 
 
 def check_resubmission(earlier: Status, spec: RunSpec) -> None:

@@ -3,12 +3,13 @@
 import contextlib
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from ..bundle import runner_zip
 from ..errors import TrainstackError, UnreachableError, UnreadableRecordError
@@ -17,7 +18,22 @@ from ..runner.files import Json
 from ..runner.folder import RunFolder
 from ..spec import LIVE, RunSpec, Status, check_format
 from . import local_processes as processes
-from .base import RELEASED, LogReader, Target, check_resubmission, readable
+from .base import RELEASED, Target, check_resubmission, readable
+from .capacity import Capacity, Node
+from .store import Store, check_exit
+
+
+class LocalStore(Store):
+    def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
+        pipe = subprocess.PIPE
+        with subprocess.Popen([sys.executable, *args], stdin=source, stdout=pipe, stderr=pipe) as process:
+            assert process.stdout and process.stderr  # noqa: PT018
+            shutil.copyfileobj(process.stdout, sink)
+            complaint = process.stderr.read()
+        check_exit(process.returncode, complaint)
+
+    def read_log(self, rank: int, offset: int, tail: int | None) -> tuple[int, bytes]:
+        return logs.read(self.folder.logs, rank, offset, tail)
 
 
 class LocalTarget(Target):
@@ -122,9 +138,26 @@ class LocalTarget(Target):
         names = [name for name in names if self.folder(name).path.is_dir()]
         return [run for run in readable(names, self.observe) if scope in (None, run.spec.scope)]
 
-    @contextlib.contextmanager
-    def logs(self, run: Status, rank: int) -> Iterator[LogReader]:
-        yield partial(logs.read, self.folder(run.name).logs, rank)
+    def store(self, spec: RunSpec) -> contextlib.nullcontext[Store]:
+        return contextlib.nullcontext(LocalStore(self.folder(spec.name), self.home / "code"))
+
+    def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
+        folder = self.folder(run.name)
+        visit = [sys.executable, "-I", str(folder.runner), "exec", "local", str(folder.path), str(rank)]
+        with subprocess.Popen([*visit, *command], env=processes.environment(folder)) as process:
+            while True:
+                with contextlib.suppress(KeyboardInterrupt):  # the command got it too, and decides
+                    code = process.wait()
+                    return code if code >= 0 else 128 - code
+
+    def capacity(self) -> Capacity:
+        live, gpus = [run for run in self.runs() if run.live], len(processes.gpu_devices())
+        used = max((run.spec.gpus * run.spec.nodes for run in live), default=0)  # all start at the first GPU
+        names = tuple(run.name for run in live)
+        machine = Node(
+            socket.gethostname(), "ready", gpus=gpus, gpus_in_use=used, price_per_hour=0, runs=names
+        )
+        return Capacity(machines=[machine])
 
     def cancel(self, name: str, reason: str) -> None:
         folder, run = self.folder(name), self.observe(name)

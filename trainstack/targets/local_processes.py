@@ -50,6 +50,15 @@ def members(folder: RunFolder) -> set[psutil.Process]:
     return found - {psutil.Process()}
 
 
+def environment(folder: RunFolder) -> dict[str, str]:
+    """That of the run's runner, which is the only place where its secrets are."""
+    for process in members(folder):
+        with contextlib.suppress(psutil.Error):
+            if str(folder.runner) in process.cmdline():
+                return process.environ() | {"TERM": os.environ.get("TERM", "dumb")}
+    raise TrainstackError(f"{folder.path.name} has no runner that you may enter.")
+
+
 def end_members(folder: RunFolder, grace: float) -> None:
     """SIGTERM, and after `grace` seconds SIGKILL, until none is left."""
     deadline = time.monotonic() + grace

@@ -1,35 +1,24 @@
 """The Kubernetes API as plain dictionaries, keeping "absent" apart from "cannot tell"."""
 
+import copy
 import json
 import logging
 import os
-import time
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import urllib3
-import websocket
 import yaml
-from kubernetes.client import ApiClient, ApiException, Configuration, CoreV1Api
+from kubernetes.client import ApiClient, Configuration
 from kubernetes.config import ConfigException, list_kube_config_contexts, load_kube_config
 from kubernetes.dynamic import DynamicClient
 from kubernetes.dynamic.exceptions import DynamicApiError
-from kubernetes.stream import stream
 
-from ...errors import InvalidError, TrainstackError, UnreachableError, suggest
+from ...errors import ForbiddenError, InvalidError, UnreachableError, suggest
 from ...runner.files import Json
 from .kinds import Kind
 
 TIMEOUT = (5, 30)
 PAGE = 500
-
-
-class ForbiddenError(UnreachableError):
-    pass
-
-
-class ExecError(TrainstackError):
-    pass
 
 
 def _kubeconfig() -> str:
@@ -57,16 +46,16 @@ class Api:
         self.context = context
         self.namespace = namespace
         logging.getLogger("urllib3").setLevel(logging.ERROR)
-        self._settings = Configuration()
+        self.settings = Configuration()
         try:
-            load_kube_config(_kubeconfig(), context, self._settings, persist_config=False)
+            load_kube_config(_kubeconfig(), context, self.settings, persist_config=False)
         except (ConfigException, yaml.YAMLError, OSError) as error:
             said = str(error).splitlines()[0]
             raise UnreachableError(
                 f"Cannot use context {context} of {_kubeconfig()}: {said} Check KUBECONFIG."
             ) from None
-        self._settings.retries = urllib3.Retry(total=2, backoff_factor=0.3, status_forcelist=[429])
-        self._client = DynamicClient(ApiClient(self._settings), discoverer=lambda *_: None)
+        self.settings.retries = urllib3.Retry(total=2, backoff_factor=0.3, status_forcelist=[429])
+        self._client = DynamicClient(ApiClient(self.settings), discoverer=lambda *_: None)
 
     def _call(
         self, method: str, path: str, body: Json | None = None, expect: int = 404, **options: Any
@@ -86,14 +75,14 @@ class Api:
             raise failure(f"Context {self.context} answered {error.status}: {said or error.reason}") from None
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             raise UnreachableError(
-                f"Cannot reach context {self.context} at {self._settings.host}: "
+                f"Cannot reach context {self.context} at {self.settings.host}: "
                 f"{getattr(error, 'reason', error)}\n"
                 "Its runs may still be going. Check the network and your login, then try again."
             ) from None
         return answer
 
     def _path(self, kind: Kind, name: str = "") -> str:
-        scope = f"/namespaces/{self.namespace}" if kind.namespaced else ""
+        scope = f"/namespaces/{self.namespace}" if kind.namespaced and self.namespace else ""
         return f"{kind.api_path}{scope}/{kind.plural}/{name}".rstrip("/")
 
     def serves(self, kind: Kind) -> bool:
@@ -103,11 +92,16 @@ class Api:
     def get(self, kind: Kind, name: str) -> Json | None:
         return self._call("get", self._path(kind, name))
 
-    def find(self, kind: Kind, selector: str | None = None) -> list[Json]:
+    def find(self, kind: Kind, selector: str | None = None, fields: str | None = None) -> list[Json]:
         found: list[Json] = []
         token = None
         while page := self._call(
-            "get", self._path(kind), label_selector=selector, limit=PAGE, _continue=token
+            "get",
+            self._path(kind),
+            label_selector=selector,
+            field_selector=fields,
+            limit=PAGE,
+            _continue=token,
         ):
             found += page["items"]
             if not (token := page["metadata"].get("continue")):
@@ -125,40 +119,24 @@ class Api:
         # In the foreground, a TrainJob outlives its JobSet, and Trainer starts the script again.
         self._call("delete", self._path(kind, name), propagation_policy="Background")
 
-    def execute(self, pod: str, command: Sequence[str], stdin: Iterable[bytes] | None = None) -> bytes:
-        """Run a command in a pod's `node` container, and return its output."""
-        output, complaints = bytearray(), bytearray()
-        try:
-            session = stream(
-                CoreV1Api(ApiClient(self._settings)).connect_get_namespaced_pod_exec,
-                pod,
-                self.namespace,
-                container="node",
-                command=list(command),
-                stdin=stdin is not None,
-                stdout=True,
-                stderr=True,
-                binary=True,
-                _preload_content=False,
-            )
-            session.sock.settimeout(120)
-            for chunk in stdin or ():
-                session.write_stdin(chunk)
-            deadline = time.monotonic() + 300
-            while session.is_open() and time.monotonic() < deadline:
-                session.update(timeout=1)
-            output += session.read_stdout(0)
-            complaints += session.read_stderr(0)
-            result = json.loads(session.read_channel(3) or "{}")
-            session.close()
-        except (ApiException, websocket.WebSocketException, OSError) as error:
-            raise ExecError(f"Cannot run a command in pod {pod}: {getattr(error, 'reason', error)}") from None
-        if result.get("status") != "Success":
-            said = complaints.decode(errors="replace").strip().splitlines() or [
-                result.get("message", "no answer")
-            ]
-            raise ExecError(f"A command in pod {pod} failed: {said[-1]}")
-        return bytes(output)
+    def may(self, verb: str, kind: Kind) -> bool:
+        resource, _, subresource = kind.plural.partition("/")
+        asked = {"verb": verb, "group": kind.group, "resource": resource, "subresource": subresource}
+        asked["namespace"] = self.namespace if kind.namespaced else ""
+        path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+        return bool(
+            (self._call("post", path, {"spec": {"resourceAttributes": asked}}) or {})["status"]["allowed"]
+        )
+
+    def has_field(self, kind: Kind, name: str) -> bool:
+        """Whether a kind's group knows a field. That tells releases apart which share an API version."""
+        return f'"{name}"' in json.dumps(self._call("get", f"/openapi/v3{kind.api_path}") or {})
+
+    def within(self, namespace: str) -> "Api":
+        """The same connection for another namespace, or with "" for all."""
+        other = copy.copy(self)
+        other.namespace = namespace
+        return other
 
 
 def _status_message(body: Any) -> str | None:

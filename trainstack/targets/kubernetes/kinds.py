@@ -9,6 +9,9 @@ RUN_LABEL = "trainstack/run"
 SCOPE_LABEL = "trainstack/scope"
 RECORD_LABEL = "trainstack/record"
 PROFILE_LABEL = "trainstack/profile"
+POOL_LABEL = "karpenter.sh/nodepool"
+OWNER = "trainstack/owner"
+ZONE_LABEL = "topology.kubernetes.io/zone"
 RANK_LABEL = "batch.kubernetes.io/job-completion-index"
 
 
@@ -23,18 +26,30 @@ class Kind:
     def api_path(self) -> str:
         return f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
 
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
     def new(self, metadata: Json, **body: object) -> Json:
         return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata, **body}
 
 
+KUEUE = "kueue.x-k8s.io/v1beta2"
+
 CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+CLUSTER_QUEUE = Kind(KUEUE, "ClusterQueue", "clusterqueues", namespaced=False)
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+EVENT = Kind("v1", "Event", "events")
+FLAVOUR = Kind(KUEUE, "ResourceFlavor", "resourceflavors", namespaced=False)
 JOB_SET = Kind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
+LOCAL_QUEUE = Kind(KUEUE, "LocalQueue", "localqueues")
 NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 NODE = Kind("v1", "Node", "nodes", namespaced=False)
 NODE_CLASS = Kind("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses", namespaced=False)
 NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", namespaced=False)
 POD = Kind("v1", "Pod", "pods")
+POD_EXEC = Kind("v1", "PodExecOptions", "pods/exec")
+PRIORITY = Kind(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses", namespaced=False)
 ROLE = Kind("rbac.authorization.k8s.io/v1", "Role", "roles")
 ROLE_BINDING = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
 RUNTIME = Kind("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "trainingruntimes")
@@ -43,6 +58,7 @@ SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 STORAGE_CLASS = Kind("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
 TRAIN_JOB = Kind("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs")
 VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
+WORKLOAD = Kind(KUEUE, "Workload", "workloads")
 
 
 def without_empty(mapping: Json) -> Json:

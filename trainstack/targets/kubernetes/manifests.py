@@ -18,6 +18,7 @@ from . import kinds
 from .kinds import Kind, without_empty
 from .pools import GPU, cpu_toleration
 
+RUNNER = ("python3", "-I", str(BOOTSTRAP / "runner.pyz"))
 INLINE_CODE_LIMIT = 512 << 10  # a ConfigMap holds 1 MiB in all
 RUNNER_SHARE = 15  # seconds that the runner needs after the script's own grace
 
@@ -45,7 +46,7 @@ def _metadata(spec: RunSpec, name: str) -> Json:
         "name": name,
         "namespace": pod_of(spec).namespace,
         "labels": _labels(spec),
-        "annotations": {"trainstack/owner": spec.owner},
+        "annotations": {kinds.OWNER: spec.owner},
     }
 
 
@@ -83,25 +84,38 @@ def support(spec: RunSpec, archive: Path | None) -> list[tuple[Kind, Json]]:
     return [(kinds.CONFIG_MAP, bootstrap), (kinds.ROLE, role), (kinds.ROLE_BINDING, binding)]
 
 
+def claim_volumes(claims: dict[str, str]) -> tuple[list[Json], list[Json]]:
+    """One volume for each claim, however many places it is mounted at."""
+    names = {claim: place for place, claim in reversed(claims.items())}
+    volumes = [
+        {"name": place, "persistentVolumeClaim": {"claimName": claim}}
+        for place, claim in claims.items()
+        if names[claim] == place
+    ]
+    return volumes, [{"name": names[claim], "mountPath": f"/{place}"} for place, claim in claims.items()]
+
+
 def _volumes(spec: RunSpec) -> tuple[list[Json], list[Json]]:
     pod = pod_of(spec)
-    volumes: dict[str, Json] = {}
-    mounts: list[Json] = []
+    volumes, mounts = claim_volumes(pod.claims)
 
     def mount(name: str, path: object, source: Json) -> None:
-        volumes[name] = {"name": name, **source}
+        volumes.append({"name": name, **source})
         mounts.append({"name": name, "mountPath": str(path)})
 
-    for place, claim in pod.claims.items():
-        first = next(other for other in pod.claims if pod.claims[other] == claim)  # one volume per claim
-        mount(first, f"/{place}", {"persistentVolumeClaim": {"claimName": claim}})
     mount("shm", "/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": show_mebibytes(spec.shm)}})
     mount("work", WORK, {"emptyDir": {}})
     mount("bootstrap", BOOTSTRAP, {"configMap": {"name": bootstrap_name(spec.name)}})
-    for index, name in enumerate([*pod.secrets, pod.own_secret]):
-        source = {"secretName": name, "optional": name == pod.own_secret}
+    for index, name in enumerate([*pod.secrets, *pod.own_secrets]):
+        source = {"secretName": name, "optional": name in pod.own_secrets}
         mount(f"secret-{index}", SECRETS / str(index), {"secret": source})
-    return list(volumes.values()), mounts
+    return volumes, mounts
+
+
+def _same_zone(spec: RunSpec) -> Json:
+    """Between zones, traffic is slower and billed, and EFA does not work."""
+    term = {"labelSelector": {"matchLabels": {kinds.RUN_LABEL: spec.name}}, "topologyKey": kinds.ZONE_LABEL}
+    return {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
 
 
 def _pod(spec: RunSpec) -> Json:
@@ -124,7 +138,7 @@ def _pod(spec: RunSpec) -> Json:
     # time to checkpoint. Our own pools disrupt no busy node, so on spot they need no annotation.
     pinned = {} if spec.spot and pod.pool else {"karpenter.sh/do-not-disrupt": "true"}
     return {
-        "metadata": without_empty({"labels": _labels(spec), "annotations": pinned}),
+        "metadata": {"labels": _labels(spec), "annotations": {kinds.OWNER: spec.owner, **pinned}},
         "spec": without_empty(
             {
                 "restartPolicy": "Never",
@@ -134,7 +148,8 @@ def _pod(spec: RunSpec) -> Json:
                 "enableServiceLinks": False,
                 "imagePullSecrets": [{"name": name} for name in pod.image_pull_secrets],
                 "nodeSelector": pod.node_selector,
-                "tolerations": [*tolerations, cpu_toleration(spec.scope)],
+                "affinity": _same_zone(spec) if pod.one_zone else None,
+                "tolerations": [*tolerations, cpu_toleration(pod.platform)],
                 "containers": [{"name": "node", "image": spec.image, "env": env, "volumeMounts": mounts}],
                 "volumes": volumes,
             }
@@ -165,13 +180,16 @@ def runtime(spec: RunSpec) -> Json:
 
 def train_job(spec: RunSpec) -> Json:
     limits = {"memory": show_mebibytes(spec.memory), **({GPU: str(spec.gpus)} if spec.gpus else {})}
+    metadata, pod = _metadata(spec, spec.name), pod_of(spec)
+    queueing = {"kueue.x-k8s.io/queue-name": pod.queue, "kueue.x-k8s.io/priority-class": pod.priority_class}
+    metadata["labels"] |= without_empty(queueing)
     return kinds.TRAIN_JOB.new(
-        _metadata(spec, spec.name),
+        metadata,
         spec={
             "runtimeRef": {"apiGroup": "trainer.kubeflow.org", "kind": kinds.RUNTIME.kind, "name": spec.name},
             "trainer": {
                 "image": spec.image,
-                "command": ["python3", "-I", str(BOOTSTRAP / "runner.pyz"), "pod"],
+                "command": [*RUNNER, "pod"],
                 "numNodes": spec.nodes,
                 "resourcesPerNode": {"requests": {"cpu": show_cores(spec.cpu), **limits}, "limits": limits},
             },

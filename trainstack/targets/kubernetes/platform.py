@@ -1,13 +1,20 @@
-"""The names of what a stack provides to its runs. Pure: the same config gives the same names."""
+"""What a platform offers to the runs of one namespace. Pure: the same config gives the same names."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from ...config.models import KubernetesConfig, S3Config, StackConfig
+from pydantic import Field
+
+from ...config.models import KubernetesConfig, RunConfig, S3Config, StackConfig
 from ...hardware.profile import Profile
 from ...identity import digest, slug
-from ...spec import PodSpec
+from ...runner.files import Json
+from ...runner.folder import FORMAT
+from ...spec import PodSpec, Stored, check_format
+from . import kinds
+from .quota import Quota, priority_class
 
 MOUNTS = ("data", "checkpoints", "cache")
+PUBLISHED = "trainstack-platform"  # the ConfigMap through which `run` stacks attach
 
 
 def claim_names(existing: dict[str, str | None], s3: S3Config) -> dict[str, str]:
@@ -32,44 +39,118 @@ def wants_pools(settings: KubernetesConfig) -> bool:
     return bool(settings.cluster_name or settings.node_class)
 
 
-@dataclass(frozen=True)
-class Layout:
-    config: StackConfig
-    scope: str
-    karpenter: bool  # the cluster has it, or will have
-    pools: tuple[Profile, ...] = ()
+def namespaces(config: StackConfig) -> list[str]:
+    """Those that a stack provisions."""
+    own = "namespace" in config.kubernetes.model_fields_set or not config.quota.teams
+    return list(dict.fromkeys([config.kubernetes.namespace] * own + sorted(config.quota.teams)))
 
-    @property
-    def claims(self) -> dict[str, str]:
-        return claim_names(self.config.kubernetes.claims.model_dump(), self.config.volumes.s3)
 
-    def _needs(self, pools: list[str]) -> list[str]:
-        settings = self.config.kubernetes
-        account = [] if settings.service_account else [f"service account {stack_object(self.scope)}"]
-        return [
-            *account,
-            *(f"node pool {pool}" for pool in pools),
-            *(f"add-on {one}" for one in settings.install),
-        ]
+class Features(Stored):
+    """What the cluster has, or will have."""
 
-    def provides(self) -> set[str]:
-        return set(self._needs([pool_name(profile, self.scope) for profile in self.pools]))
+    karpenter: bool = False
+    kueue: bool = False
+    zones: bool = False  # every node says which zone it is in
 
-    def pod(self, profile: Profile, spot: bool) -> PodSpec:
-        settings = self.config.kubernetes
-        pool = pool_name(profile, self.scope) if profile.name in (one.name for one in self.pools) else None
-        selector = {"karpenter.sh/nodepool": pool} if pool else dict(profile.node_selector)
-        if pool or (spot and self.karpenter):
-            selector["karpenter.sh/capacity-type"] = "spot" if spot else "on-demand"
-        return PodSpec(
-            namespace=settings.namespace,
-            claims=self.claims,
-            service_account=settings.service_account or stack_object(self.scope),
-            own_secret=stack_object(self.scope),
+
+class Layout(Stored):
+    """A `platform` stack publishes this, and `run` stacks read it."""
+
+    scope: str  # of the stack that provides it
+    shared: bool
+    namespace: str
+    features: Features
+    claims: dict[str, str]
+    service_account: str
+    secrets: tuple[str, ...]
+    image_pull_secrets: tuple[str, ...]
+    helper_image: str
+    addons: tuple[str, ...]
+    profiles: dict[str, Profile]  # those with a pool, or on a shared platform all on offer
+    pools: dict[str, str]  # by profile
+    quota: Quota | None = None
+    priorities: dict[str, int] = Field(default_factory=dict)
+    budget: float | None = None
+
+    @classmethod
+    def of(
+        cls, config: StackConfig, namespace: str, scope: str, features: Features, profiles: Sequence[Profile]
+    ) -> "Layout":
+        settings, team = config.kubernetes, config.quota.teams.get(namespace)
+        pooled = features.karpenter and wants_pools(settings)
+        return cls(
+            scope=scope,
+            shared=config.role == "platform",
+            namespace=namespace,
+            features=features,
+            claims=claim_names(settings.claims.model_dump(), config.volumes.s3),
+            service_account=settings.service_account or stack_object(scope),
             secrets=settings.secrets,
             image_pull_secrets=settings.image_pull_secrets,
             helper_image=settings.helper_image,
+            addons=settings.install,
+            profiles={profile.name: profile for profile in profiles},
+            pools={one.name: pool_name(one, scope) for one in profiles if pooled and one.instance_types},
+            quota=Quota.of(team) if team else None,
+            priorities=config.quota.priorities,
+            budget=config.budget,
+        )
+
+    @classmethod
+    def from_published(cls, config_map: Json) -> "Layout":
+        check_format(config_map["data"]["format"], f"The platform's ConfigMap {PUBLISHED}")
+        return cls.model_validate_json(config_map["data"]["platform"])
+
+    def published(self) -> Json:
+        metadata = {"name": PUBLISHED, "namespace": self.namespace, "labels": kinds.MANAGED}
+        return kinds.CONFIG_MAP.new(
+            metadata, data={"format": str(FORMAT), "platform": self.model_dump_json()}
+        )
+
+    def selector(self, profile: Profile) -> dict[str, str]:
+        pool = self.pools.get(profile.name)
+        return {kinds.POOL_LABEL: pool} if pool else dict(profile.node_selector)
+
+    def queue(self, profile: str) -> str | None:
+        return self.quota.queue(profile) if self.quota and self.features.kueue else None
+
+    def needs(self, profile: str, priority: str | None = None) -> list[str]:
+        """What a run relies on that this platform could take away."""
+        own_account = self.service_account == stack_object(self.scope)
+        things = {
+            "profile": profile if self.shared else None,
+            "node pool": self.pools.get(profile),
+            "queue": self.queue(profile),
+            "priority": priority,
+            "service account": self.service_account if own_account else None,
+        }
+        named = [f"{kind} {name}" for kind, name in things.items() if name]
+        return [*named, *(f"add-on {addon}" for addon in self.addons)]
+
+    def provides(self) -> set[str]:
+        profiles = self.profiles if self.shared else ["", *self.profiles]
+        levels = (None, *self.priorities)
+        return {need for profile in profiles for level in levels for need in self.needs(profile, level)}
+
+    def pod(self, run: RunConfig, profile: Profile, stack_scope: str) -> PodSpec:
+        pool, selector = self.pools.get(profile.name), self.selector(profile)
+        if pool or (run.spot and self.features.karpenter):
+            selector["karpenter.sh/capacity-type"] = "spot" if run.spot else "on-demand"
+        queue = self.queue(profile.name)
+        priority = run.priority if queue else None
+        return PodSpec(
+            namespace=self.namespace,
+            platform=self.scope,
+            claims=self.claims | (run.claims.model_dump(exclude_none=True) if run.claims else {}),
+            service_account=run.service_account or self.service_account,
+            secrets=self.secrets,
+            own_secrets=tuple(dict.fromkeys(map(stack_object, (self.scope, stack_scope)))),
+            image_pull_secrets=self.image_pull_secrets,
+            helper_image=self.helper_image,
             pool=pool,
             node_selector=selector,
-            needs=tuple(self._needs([pool] if pool else [])),
+            one_zone=run.nodes > 1 and (pool is not None or self.features.zones),
+            queue=queue,
+            priority_class=priority_class(priority, self.scope) if priority else None,
+            needs=tuple(self.needs(profile.name, priority)),
         )

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from kubernetes.utils.quantity import parse_quantity
 
 from ...config.load import RunRequest
-from ...errors import Findings
+from ...config.models import StackConfig
+from ...errors import Findings, ForbiddenError
 from ...runner.files import Json
 from ...spec import RunSpec
 from ...units import MIB, show_mebibytes
 from . import kinds
-from .api import Api, ForbiddenError
+from .api import Api
 from .kinds import Kind
 from .manifests import pod_of
-from .platform import MOUNTS, Layout
+from .platform import MOUNTS, PUBLISHED, Layout
 
 OBJECT_STORES = ("s3.csi.aws.com", "gcsfuse.csi.storage.gke.io")
 SINGLE_NODE_STORES = (
@@ -33,6 +34,7 @@ class Survey:
     """Where the launcher may not read something, its check is skipped."""
 
     api: Api
+    config: StackConfig
     layout: Layout
     findings: Findings
     claims: dict[str, Json] = field(default_factory=dict)  # those that exist, by mount
@@ -51,6 +53,13 @@ class Survey:
         except ForbiddenError:
             return None
 
+    def _require(self, key: str, kind: Kind, name: str | None) -> Json | None:
+        found = self._get(kind, name) if name else {}
+        if found is None:
+            what = f"no such {kind.kind} in namespace {self.api.namespace}"
+            self.findings.add(key, name, what, "create it there, or remove it from this key.")
+        return found
+
     def namespace_is_ours(self) -> bool:
         namespace = self._get(kinds.NAMESPACE, self.api.namespace)
         return (
@@ -59,34 +68,61 @@ class Survey:
         )
 
     def check_platform(self) -> None:
-        settings = self.layout.config.kubernetes
+        settings = self.config.kubernetes
         if "trainer" not in settings.install and not self.api.serves(kinds.TRAIN_JOB):
             fix = "install it, or run `pulumi config set kubernetes.install trainer`."
             self.findings.add(
                 "kubernetes.context", self.api.context, "the cluster has no Kubeflow Trainer", fix
             )
-        named = [("secrets", kinds.SECRET, name) for name in settings.secrets]
-        named += [("imagePullSecrets", kinds.SECRET, name) for name in settings.image_pull_secrets]
-        named += [("serviceAccount", kinds.SERVICE_ACCOUNT, settings.service_account or "")]
-        named += [(f"claims.{mount}", kinds.CLAIM, name or "") for mount, name in settings.claims]
-        for key, kind, name in named:
-            if name and self._get(kind, name) is None:
-                what = f"no such {kind.kind} in namespace {self.api.namespace}"
-                self.findings.add(
-                    f"kubernetes.{key}", name, what, "create it there, or remove it from this key."
-                )
+        self._check_kueue()
+        for name in settings.secrets:
+            self._require("kubernetes.secrets", kinds.SECRET, name)
+        for name in settings.image_pull_secrets:
+            self._require("kubernetes.imagePullSecrets", kinds.SECRET, name)
+        self._require("kubernetes.serviceAccount", kinds.SERVICE_ACCOUNT, settings.service_account)
+        for mount, claim_name in settings.claims:
+            self._require(f"kubernetes.claims.{mount}", kinds.CLAIM, claim_name)
         self.claims = {
             mount: claim
             for mount, name in self.layout.claims.items()
             if (claim := self._get(kinds.CLAIM, name))
         }
+        if self.config.role == "run":
+            return
+        self._check_sole_provider()
         own = [mount for mount in MOUNTS if not getattr(settings.claims, mount)]
         self._check_own_claims(own)
         self.sizes = {mount: self._size(mount) for mount in own if mount in self.claims}
-        self._check_checkpoints()
+        self._check_checkpoints("kubernetes.claims.checkpoints", self.layout.claims, self.claims)
+
+    def _check_kueue(self) -> None:
+        """From 0.17, Kueue resumes a job through a field that Trainer has only from 2.2."""
+        install = self.config.kubernetes.install
+        if "trainer" in install or not ("kueue" in install or self.layout.queue("")):
+            return
+        recent = "kueue" in install or self.api.has_field(kinds.WORKLOAD, "preemptionGates")
+        if (
+            recent
+            and self.api.serves(kinds.TRAIN_JOB)
+            and not self.api.has_field(kinds.TRAIN_JOB, "runtimePatches")
+        ):
+            self.findings.add(
+                "kubernetes.context",
+                self.api.context,
+                "its Kueue is 0.17 or newer and its Trainer older than 2.2, "
+                "so admitted runs would get no pods",
+                "upgrade Trainer to 2.3, or use Kueue 0.16.",
+            )
+
+    def _check_sole_provider(self) -> None:
+        published = self._get(kinds.CONFIG_MAP, PUBLISHED)
+        if published and Layout.from_published(published).scope != self.layout.scope:
+            what = f"another stack's platform serves namespace {self.api.namespace}"
+            fix = "to launch there, set role to run. Otherwise use another namespace."
+            self.findings.add("role", self.config.role, what, fix)
 
     def _check_own_claims(self, mounts: list[str]) -> None:
-        wanted = self.layout.config.kubernetes.storage_class
+        wanted = self.config.kubernetes.storage_class
         for mount in set(mounts) & self.claims.keys():
             has = self.claims[mount]["spec"].get("storageClassName")
             if wanted and has != wanted:
@@ -105,7 +141,7 @@ class Survey:
             if one["metadata"].get("annotations", {}).get(DEFAULT_CLASS) == "true"
         )
         name = wanted or next(defaults, None)
-        shared = self.layout.config.volumes.access_mode == "ReadWriteMany"
+        shared = self.config.volumes.access_mode == "ReadWriteMany"
         if name not in by_name:
             missing = f"no storage class {wanted}" if wanted else "no default storage class"
             self.findings.warn(
@@ -120,16 +156,15 @@ class Survey:
                 "name one that can, such as EFS; or, on one node, set volumes.accessMode to ReadWriteOnce.",
             )
 
-    def _check_checkpoints(self) -> None:
-        names = self.layout.claims
-        volume_name = self.claims.get("checkpoints", {}).get("spec", {}).get("volumeName")
+    def _check_checkpoints(self, key: str, names: dict[str, str], claims: dict[str, Json]) -> None:
+        volume_name = claims.get("checkpoints", {}).get("spec", {}).get("volumeName")
         volume = (self._get(kinds.VOLUME, volume_name) if volume_name else None) or {}
         if (
             names["checkpoints"] == names.get("s3")
             or volume.get("spec", {}).get("csi", {}).get("driver") in OBJECT_STORES
         ):
             self.findings.add(
-                "kubernetes.claims.checkpoints",
+                key,
                 names["checkpoints"],
                 "a bucket mount, which cannot append to or rename files",
                 "name a claim on a file system such as EFS, and mount the bucket as kubernetes.claims.s3.",
@@ -137,7 +172,7 @@ class Survey:
 
     def _size(self, mount: str) -> int:
         """A claim that exists never shrinks, and grows only if it can."""
-        claim, volumes = self.claims[mount], self.layout.config.volumes
+        claim, volumes = self.claims[mount], self.config.volumes
         wanted: int = getattr(volumes, mount)
         has = -(-int(parse_quantity(claim["spec"]["resources"]["requests"]["storage"])) // MIB)
         if wanted == has or mount not in volumes.model_fields_set:
@@ -157,11 +192,24 @@ class Survey:
             (storage_class or {}).get("allowVolumeExpansion")
         )
 
+    def _overrides(self, request: RunRequest) -> dict[str, Json]:
+        """Checks what a run names for itself, and returns those claims by mount."""
+        run = request.config
+        self._require(request.key("serviceAccount"), kinds.SERVICE_ACCOUNT, run.service_account)
+        found = {
+            mount: self._require(request.key(f"claims.{mount}"), kinds.CLAIM, name)
+            for mount, name in run.claims or ()
+        }
+        return {mount: claim for mount, claim in found.items() if claim}
+
     def check_runs(self, launches: Iterable[tuple[RunRequest, RunSpec]]) -> None:
         for request, spec in launches:
             pod = pod_of(spec)
-            modes = {mount: [self.layout.config.volumes.access_mode] for mount in MOUNTS}
-            modes |= {mount: claim["spec"]["accessModes"] for mount, claim in self.claims.items()}
+            modes = {mount: [self.config.volumes.access_mode] for mount in MOUNTS}
+            claims = self.claims | self._overrides(request)
+            modes |= {mount: claim["spec"]["accessModes"] for mount, claim in claims.items()}
+            if request.config.claims:
+                self._check_checkpoints(request.key("claims.checkpoints"), pod.claims, claims)
             single = [
                 pod.claims[mount]
                 for mount in modes
@@ -176,7 +224,7 @@ class Survey:
             if (
                 selector
                 and not pod.pool
-                and not self.layout.karpenter
+                and not self.layout.features.karpenter
                 and self._find(kinds.NODE, selector) == []
             ):
                 self.findings.warn(

@@ -4,28 +4,30 @@ import contextlib
 import json
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...errors import TrainstackError, UnreachableError
+from ...errors import ForbiddenError, TrainstackError, UnreachableError
 from ...runner.files import Json
 from ...runner.pod import record_name
 from ...spec import RunSpec, Status
-from ..base import RELEASED, LogReader, Target, check_resubmission, readable
+from ..base import RELEASED, Target, check_resubmission, readable
+from ..capacity import Capacity
 from . import kinds, manifests
+from .diagnosis import Evidence
+from .pods import running_pod
 from .status import status_of
 
 if TYPE_CHECKING:
     from .api import Api
+    from .claim import ClaimStore
 
-PROGRESS_FIELDS = {"state", "reason", "exit_code", "ended", "attempts", "metrics"}
+PROGRESS_FIELDS = {"state", "reason", "cause", "last_lines", "exit_code", "ended", "attempts", "metrics"}
 
 
 def cluster_identity(api: "Api") -> str:
-    from .api import ForbiddenError
-
     try:
         return str((api.get(kinds.NAMESPACE, "kube-system") or {"metadata": {"uid": ""}})["metadata"]["uid"])
     except ForbiddenError:
@@ -57,15 +59,26 @@ class KubernetesTarget(Target):
             check_resubmission(earlier, spec)
             return
         if archive and not manifests.rides_along(spec):
-            from .claim import ClaimAccess
-
-            with ClaimAccess(self.api, spec) as claim:
-                claim.upload(archive)
+            with self.store(spec) as claim:
+                claim.keep_archive(archive)
         for kind, body in manifests.support(spec, archive):
             if not self.api.create(kind, body):  # left by an interrupted launch, perhaps with older code
                 self.api.delete(kind, body["metadata"]["name"])
                 self.api.create(kind, body)
         self.api.create(kinds.CONFIG_MAP, manifests.record(spec))
+
+    def launch_box(self, spec: RunSpec, archive: Path | None) -> None:
+        self.submit(spec, archive, {})
+        self.api.create(kinds.RUNTIME, manifests.runtime(spec))
+        for patience in reversed(range(20)):  # Trainer's webhook learns of the runtime a moment later
+            try:
+                self.api.create(kinds.TRAIN_JOB, manifests.train_job(spec))
+                break
+            except UnreachableError:
+                if not patience:
+                    raise
+                time.sleep(0.5)
+        self.mark_submitted(spec.name)
 
     def mark_submitted(self, name: str) -> None:
         """From here on, a missing TrainJob has been deleted, and must not be made again."""
@@ -77,6 +90,18 @@ class KubernetesTarget(Target):
     def _pods(self, name: str) -> list[Json]:
         return self.api.find(kinds.POD, f"{kinds.RUN_LABEL}={name}")
 
+    def _evidence(self) -> Evidence:
+        """Asks for each list once, however many runs wait. What may not be read explains nothing."""
+
+        @cache
+        def find(kind: kinds.Kind, fields: str | None) -> list[Json]:
+            try:
+                return self.api.find(kind, fields=fields)
+            except ForbiddenError:
+                return []
+
+        return find
+
     def observe(self, name: str) -> Status | None:
         # The record is read last, since a runner writes it before its pod ends.
         job, pods = self.api.get(kinds.TRAIN_JOB, name), self._pods(name)
@@ -85,7 +110,7 @@ class KubernetesTarget(Target):
             return self._from_bootstrap(name, job, pods)
         if job is None and "submitted" in record.get("data", {}):  # it may have come in between
             job = self.api.get(kinds.TRAIN_JOB, name)
-        return status_of(record, job, pods)
+        return status_of(record, job, pods, self._evidence())
 
     def _from_bootstrap(self, name: str, job: Json | None, pods: list[Json]) -> Status | None:
         """A run whose record someone deleted is still a run while its TrainJob exists."""
@@ -93,7 +118,7 @@ class KubernetesTarget(Target):
         if bootstrap is None:
             return None
         data = manifests.record(RunSpec.model_validate_json(bootstrap["data"]["spec.json"]))["data"]
-        return status_of({**bootstrap, "data": data}, job, pods)
+        return status_of({**bootstrap, "data": data}, job, pods, self._evidence())
 
     def runs(self, scope: str | None = None) -> list[Status]:
         selector = f"{kinds.SCOPE_LABEL}={scope}" if scope else kinds.SCOPE_LABEL
@@ -103,20 +128,32 @@ class KubernetesTarget(Target):
             pods[pod["metadata"]["labels"][kinds.RUN_LABEL]].append(pod)
         listed = self.api.find(kinds.CONFIG_MAP, f"{selector},{kinds.RECORD_LABEL}")
         records = {record["metadata"]["labels"][kinds.RUN_LABEL]: record for record in listed}
+        evidence = self._evidence()
 
         def read(name: str) -> Status | None:
             if name not in records:
                 return self._from_bootstrap(name, jobs[name], pods[name])
-            return status_of(records[name], jobs.get(name), pods[name])
+            return status_of(records[name], jobs.get(name), pods[name], evidence)
 
         return readable({*records, *jobs}, read)
 
-    @contextlib.contextmanager
-    def logs(self, run: Status, rank: int) -> Iterator[LogReader]:
-        from .claim import ClaimAccess
+    def store(self, spec: RunSpec) -> "contextlib.closing[ClaimStore]":
+        from .claim import ClaimStore
 
-        with ClaimAccess(self.api, run.spec) as claim:
-            yield partial(claim.read_log, rank)
+        return contextlib.closing(ClaimStore(self.api, spec))
+
+    def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
+        from .exec import attach
+
+        pod = running_pod(self._pods(run.name), rank)
+        if pod is None:
+            raise TrainstackError(f"Node {rank} of {run.name} has no running pod.")
+        return attach(self.api, pod, [*manifests.RUNNER, "exec", "pod", *command])
+
+    def capacity(self) -> Capacity:
+        from .machines import capacity
+
+        return capacity(self.api)
 
     def cancel(self, name: str, reason: str) -> None:
         run = self.observe(name)
@@ -143,9 +180,16 @@ class KubernetesTarget(Target):
         progress = run.model_dump(include=PROGRESS_FIELDS)
         self._note(run.name, progress=json.dumps({**progress, "ended": run.ended or time.time()}))
 
-    def release(self, name: str) -> None:
+    def _clear(self, name: str) -> None:
         self.cancel(name, RELEASED)
         for kind in (kinds.RUNTIME, kinds.ROLE_BINDING, kinds.ROLE):
             self.api.delete(kind, name)
         self.api.delete(kinds.CONFIG_MAP, manifests.bootstrap_name(name))
+
+    def release(self, name: str) -> None:
+        self._clear(name)
         self._note(name, released="true")
+
+    def forget(self, name: str) -> None:
+        self._clear(name)
+        self.api.delete(kinds.CONFIG_MAP, record_name(name))

@@ -1,0 +1,70 @@
+"""Each cause that the bed can produce, produced for real."""
+
+import pytest
+
+pytestmark = pytest.mark.bed
+
+
+def launch_all(cluster, runs):
+    cluster.set({f"runs.{run}.{key}": value for run, keys in runs.items() for key, value in keys.items()})
+    cluster.up()
+    return {run["name"].split("-")[1]: run["name"] for run in cluster.outputs()["runs"]}
+
+
+def test_why_a_run_waits(cluster, kube):
+    spec = {
+        "accessModes": ["ReadWriteMany"],
+        "storageClassName": "none",
+        "resources": {"requests": {"storage": "1Gi"}},
+    }
+    kube("create", "namespace", cluster.namespace)
+    kube.apply(
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "empty"}, "spec": spec}
+    )
+    kube("create", "secret", "generic", "wandb")
+    cluster.set({"defaults.command": "sleep 600", "defaults.grace": "1s"})
+    runs = {
+        "big": {"profile": "gpus"},
+        "claim": {"claims.data": "empty"},
+        "image": {"image": "localhost/absent:1"},
+    }
+    names = launch_all(cluster, runs)
+    assert "node affinity/selector" in cluster.await_cause(names["big"], "no-capacity")["reason"]
+    assert cluster.await_cause(names["claim"], "unbound-claim")["reason"] == "claim empty has no volume"
+    pull = cluster.await_cause(names["image"], "image-pull")
+    assert "cannot pull localhost/absent:1" in pull["reason"]
+    assert "runs.image.image" in pull["next_step"]
+
+    cluster.set({"kubernetes.secrets": "wandb"})
+    name = launch_all(cluster, {"secret": {"attempt": 2}})["secret"]
+    cluster.await_output(name, "")
+    kube("delete", "secret", "wandb")
+    cluster.interrupt(name)
+    assert cluster.await_cause(name, "missing-secret")["reason"] == "Secret wandb does not exist"
+    with cluster.outage():
+        for command in (("ps",), ("kill", "mine", "--yes"), ("nodes",)):
+            assert "Cannot reach" in cluster.cli(*command, code=2)
+        assert "Cannot reach" in cluster.cli("doctor", code=1)
+    cluster.cli("kill", "mine", "--yes")
+    assert set(cluster.states().values()) == {"cancelled"}
+
+
+def test_why_a_run_failed_is_known_after_its_pod_has_gone(cluster, kube):
+    cluster.use_torch()
+    sharer = "import torch; torch.zeros(8_000_000).share_memory_()"
+    runs = {
+        "memory": {"command": "python3 -c 'b\"x\" * (1 << 30)'", "memory": "128Mi"},
+        "shm": {"command": f"python3 -c '{sharer}'", "shm": "4Mi"},
+        "slow": {"command": "sleep 600", "timeout": "2s"},
+        "bug": {"command": "seq 30; python3 -c '1/0'"},
+    }
+    names = launch_all(cluster, runs)
+    for name in names.values():
+        cluster.wait(name, code=1)
+    cluster.destroy()
+    found = {run: cluster.status(name) for run, name in names.items()}
+    causes = {"memory": "out-of-memory", "shm": "shared-memory", "slow": "timed-out", "bug": "script-failed"}
+    assert {run: one["cause"] for run, one in found.items()} == causes, found
+    assert "runs.memory.memory above 128Mi" in found["memory"]["next_step"]
+    assert found["bug"]["last_lines"][-1] == "ZeroDivisionError: division by zero"
+    assert kube.names("pods") == []

@@ -1,0 +1,101 @@
+"""The day-to-day commands, on each target."""
+
+import json
+import os
+
+from support.waiting import until
+
+
+def launch(stack, *args, code=0):
+    said = stack.cli("launch", *args, code=code)
+    return said.split()[0] if code == 0 else said
+
+
+def test_launch_adds_one_run_and_touches_no_other(stack, repo):
+    repo.commit({"other.sh": 'echo "$(cat "$JOB_CONFIG") $TRAIN_GIT_REF $SEED"', "a.yaml": "config a"})
+    repo.git("tag", "1.10")
+    stack.set({"run.command": "echo never asked for"})
+    before = stack.file.read_text()
+    assert "nothing has changed" in stack.cli("launch", "cpu", repo.url, "other.sh", "a.yaml", "--dry-run")
+    assert "no such file" in launch(stack, "cpu", repo.url, "missing.sh", code=2)
+    assert stack.file.read_text() == before
+
+    first = launch(stack, "cpu", repo.url, "train.sh")
+    stack.await_starts(first, 1)
+    said = stack.cli(
+        "launch", "cpu", repo.url, "other.sh", "a.yaml", "1.10", "--set", "env.SEED=007", "--follow"
+    )
+    second, output = said.splitlines()[:2]
+    assert output == "config a 1.10 007"
+    assert stack.states() == {first: "running", second: "succeeded"}
+
+    stack.destroy()
+    third = launch(stack, "cpu", repo.url, "other.sh", "a.yaml")
+    assert set(stack.states()) == {first, second, third}
+    assert stack.file.read_text().count(".script") == 1
+
+
+def test_files_go_in_and_out_before_and_after_the_end_and_only_purge_deletes(stack, repo, aws):
+    name = stack.start(repo)
+    weights, mine = os.urandom(3 << 20), stack.root / "in put"
+    (mine / "deep").mkdir(parents=True)
+    (mine / "deep" / "$(weights).pt").write_bytes(weights)
+    (mine / "last").symlink_to("deep/$(weights).pt")
+    stack.cli("cp", "in put", ":checkpoints")
+    assert "exists already" in stack.cli("cp", "in put", f"{name}:checkpoints", code=2)
+    assert stack.cli("exec", "--", "sh", "-c", "wc -c; ls", typed="four").split() == ["4", "train.sh"]
+    assert "Stop it first" in stack.cli("purge", name, "--yes", code=2)
+
+    stack.destroy()
+    assert "Only a running run" in stack.cli("exec", name, "true", code=2)
+    stack.cli("cp", ":checkpoints/in put", "out")
+    assert (stack.root / "out" / "last").is_symlink()
+    assert (stack.root / "out" / "last").read_bytes() == weights
+    assert "No such file" in stack.cli("cp", ":absent", ".", code=2)
+
+    assert "Check the bucket" in stack.cli("upload", name, "s3://results/2026", code=2)
+    aws.client("s3").create_bucket(Bucket="results")
+    stack.cli("upload", name, "s3://results/2026/")
+    for path in ("last", "deep/$(weights).pt"):
+        assert (
+            aws.client("s3").get_object(Bucket="results", Key=f"2026/{name}/in put/{path}")["Body"].read()
+            == weights
+        )
+
+    script = "cd $TRAIN_CHECKPOINT_DIR; cat saved; echo changed > saved"
+    stack.pulumi("config", "rm", "run.repo")
+    heir = stack.launch({"run.command": script, "run.resumeFrom": name[:-2]})
+    stack.wait(heir)
+    assert stack.cli("logs").splitlines()[-1] == "saved"
+    assert (stack.checkpoints(name) / "saved").read_text() == "saved\n"
+
+    assert "4 files, 3.1 MB" in stack.cli("purge", name, code=1, typed="n\n")
+    assert stack.checkpoints(name).exists()
+    stack.cli("purge", name, typed="y\n")
+    stack.cli("purge", heir, "--yes")
+    assert (list(stack.runs.iterdir()), stack.states()) == ([], {})
+    stack.up()
+    assert stack.states() == {}
+
+
+def test_a_shell_stays_while_it_is_used_and_stops_when_idle(stack):
+    assert "pulumi up" in stack.cli("shell", "cpu", code=2)
+    stack.up()
+    assert all(check["result"] != "failed" for check in json.loads(stack.cli("doctor", "--json")))
+    terminal = stack.terminal("shell", "cpu", "--idle", "10s")
+    terminal.expect("Entering shell-cpu-")
+    terminal.type("stty size; echo kept > note; timeout 14 sh -c 'while :; do :; done'; echo do$((1+1))ne\n")
+    terminal.expect("60 80")
+    (name,) = stack.states()
+    assert stack.cli("shell", "cpu", "--", "cat", "note").startswith("kept\n")
+    stack.unchanged()
+    terminal.expect("do2ne")
+    terminal.type("exit 5\n")
+    assert "It stops after 10s idle" in terminal.finish(5)
+    assert (stack.wait(name)["cause"], (stack.checkpoints(name) / "note").read_text()) == ("idle", "kept\n")
+
+    stack.cli("shell", "cpu", "--", "true")
+    (second,) = set(stack.states()) - {name}
+    stack.destroy()
+    until(lambda: not stack.leftovers(name), "the first box's objects to go")
+    assert (stack.states()[second], stack.leftovers(second)) == ("cancelled", [])

@@ -1,0 +1,140 @@
+"""Commands that start, enter and stop runs."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from ...errors import TrainstackError
+from ..options import (
+    EXIT_NO,
+    RUN_HELP,
+    Rank,
+    Settings,
+    Stack,
+    Yes,
+    complete_profile,
+    complete_run,
+    complete_victim,
+    confirm,
+    duration,
+    open_session,
+    run_settings,
+)
+
+commands = typer.Typer()
+
+Command = Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", show_default=False)]
+
+
+@commands.command()
+def launch(
+    context: typer.Context,
+    profile: Annotated[str, typer.Argument(metavar="PROFILE", autocompletion=complete_profile)] = "",
+    repo: Annotated[str, typer.Argument(metavar="REPO")] = "",
+    script: Annotated[str, typer.Argument(metavar="SCRIPT")] = "",
+    config: Annotated[str, typer.Argument(metavar="[CONFIG]")] = "",
+    ref: Annotated[str, typer.Argument(metavar="[REF]")] = "",
+    settings: Settings = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what would be submitted.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Then print its output until it ends.")
+    ] = False,
+    list_profiles: Annotated[bool, typer.Option("--list-profiles", help="List the profiles.")] = False,
+    stack: Stack = None,
+) -> None:
+    """Add a run to the stack, and launch it."""
+    from .. import hydra, launcher, views
+    from ..follow import print_logs
+    from .project import profiles
+
+    if list_profiles:
+        return profiles(context, stack)
+    if not (profile and repo and script):
+        raise TrainstackError(
+            "Give PROFILE REPO SCRIPT [CONFIG] [REF], like: trainstack launch gpus org/repo train.sh"
+        )
+    values = hydra.run_values(profile, repo, script, config, ref) | run_settings(settings)
+    session = open_session(context, stack)
+    if dry_run or hydra.dry_run():
+        return launcher.rehearse(session, values, os.environ.get("NAMESPACE"))
+    session, run = launcher.launch(session, values, os.environ.get("NAMESPACE"))
+    if follow:
+        run = print_logs(session.target, run, 0, None, follow=True)
+        print(views.headline(run), file=sys.stderr)
+        raise typer.Exit(0 if run.state == "succeeded" else EXIT_NO)
+    return None
+
+
+@commands.command(name="exec")
+def execute(
+    context: typer.Context,
+    run: Annotated[str, typer.Argument(metavar="RUN", autocompletion=complete_run)] = "",
+    command: Command = None,
+    node: Rank = 0,
+    stack: Stack = None,
+) -> None:
+    """Run a command, or a shell, in a running run."""
+    from .. import views
+
+    words = [run, *(command or ())] if run else []
+    # In `exec -- COMMAND`, no word names a run.
+    unnamed = "--" in sys.argv and sys.argv[sys.argv.index("--") + 1 :] == words
+    session = open_session(context, stack)
+    found = session.find(None if unnamed or not run else words.pop(0), node)
+    if found.state != "running":
+        raise TrainstackError(
+            f"{views.headline(found)}\nOnly a running run can be entered. `trainstack cp` reaches its files."
+        )
+    raise typer.Exit(session.target_of(found).execute(found, node, words))
+
+
+@commands.command()
+def shell(
+    context: typer.Context,
+    profile: Annotated[str, typer.Argument(metavar="PROFILE", autocompletion=complete_profile)],
+    command: Command = None,
+    idle: Annotated[str, typer.Option(metavar="TIME", help="Stop when idle for this long.")] = "30m",
+    settings: Settings = None,
+    stack: Stack = None,
+) -> None:
+    """Enter a box of your own, which stops when it is idle."""
+    from .. import box
+
+    session = open_session(context, stack)
+    code = box.enter(session, profile, duration("--idle", idle), run_settings(settings), command or [])
+    raise typer.Exit(code)
+
+
+@commands.command()
+def kill(
+    context: typer.Context,
+    run: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="RUN|mine|all", help=RUN_HELP, show_default=False, autocompletion=complete_victim
+        ),
+    ] = None,
+    yes: Yes = False,
+    stack: Stack = None,
+) -> None:
+    """Stop a run, all of yours, or everyone's. Checkpoints and logs stay."""
+    from .. import stopping, terminal, views
+
+    session, word = open_session(context, stack), (run or "").strip().lower()
+    if word in ("mine", "all"):
+        victims = [one for one in session.runs() if one.live and (word == "all" or session.owns(one))]
+        if not victims:
+            print(f"No live runs{f' of {session.owner}' * (word == 'mine')} in {session.place}.")
+            return
+        views.print_runs(victims)
+        confirm("Stop this run?" if len(victims) == 1 else f"Stop these {len(victims)} runs?", yes)
+    else:
+        victims = [found := session.find(run)]
+        if not found.live:
+            print(f"{found.name} had already ended ({found.state}).")
+            return
+        if not session.owns(found) and not session.holds(found):
+            confirm(terminal.printable(f"{found.name} belongs to {found.spec.owner}. Stop it?"), yes)
+    stopping.stop(session, victims)

@@ -1,0 +1,72 @@
+"""Commands about a run's files."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...errors import TrainstackError
+from ..options import NamedRun, Stack, Yes, confirm, open_session
+
+commands = typer.Typer()
+
+
+def _in_run(text: str) -> tuple[str | None, str] | None:
+    """As with scp, a colon before any slash marks the far side."""
+    match = re.fullmatch(r"([^/:]*):(.*)", text, re.DOTALL)
+    return (match[1] or None, match[2]) if match else None
+
+
+@commands.command()
+def cp(
+    context: typer.Context,
+    source: Annotated[str, typer.Argument(metavar="SOURCE")],
+    destination: Annotated[str, typer.Argument(metavar="DESTINATION")],
+    force: Annotated[bool, typer.Option("--force", help="Overwrite what is there.")] = False,
+    stack: Stack = None,
+) -> None:
+    """Copy a file or folder out of a run, or into it.
+
+    One side is RUN:PATH, or :PATH for the run launched last. A relative PATH starts at the run's folder,
+    as in `trainstack cp :checkpoints .`
+    """
+    far_source, far_destination = _in_run(source), _in_run(destination)
+    far = far_source or far_destination
+    if not far or (far_source and far_destination):
+        raise TrainstackError(
+            "Write one side as RUN:PATH, like `trainstack cp RUN:checkpoints .` "
+            "For a bucket, use `trainstack upload`."
+        )
+    session = open_session(context, stack)
+    run = session.find(far[0])
+    with session.target_of(run).store(run.spec) as store:
+        if far_source:
+            print(f"Copied to {store.fetch(far[1], destination, force)}")
+        else:
+            print(f"Copied to {run.name}:{store.send(Path(source).absolute(), far[1], force)}")
+
+
+@commands.command()
+def upload(
+    context: typer.Context,
+    run: NamedRun,
+    destination: Annotated[str, typer.Argument(metavar="s3://BUCKET/FOLDER")],
+    stack: Stack = None,
+) -> None:
+    """Copy a run's checkpoints to S3, with your own AWS login."""
+    from ..upload import upload_checkpoints
+
+    session = open_session(context, stack)
+    found = session.find(run)
+    upload_checkpoints(session.target_of(found), found, destination)
+
+
+@commands.command()
+def purge(context: typer.Context, run: NamedRun, yes: Yes = False, stack: Stack = None) -> None:
+    """Delete an ended run's checkpoints, logs and record."""
+    from ..purge import purge_run
+
+    session = open_session(context, stack)
+    found = session.find(run)
+    purge_run(session.target_of(found), found, lambda: confirm("Delete all this, for good?", yes))

@@ -1,0 +1,83 @@
+"""Commands about the project and its platform."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...errors import Findings
+from ..options import EXIT_NO, AsJson, Stack, open_session
+
+commands = typer.Typer()
+
+
+@commands.command()
+def init(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", show_default=False)] = Path(),
+    stack: Annotated[
+        str | None, typer.Option("--stack", "-s", metavar="NAME", help="The stack to create. [default: dev]")
+    ] = None,
+) -> None:
+    """Make a ready project. Your Pulumi login stays as it is."""
+    from .. import scaffold
+
+    scaffold.init(folder, stack or context.find_root().params.get("stack") or "dev")
+
+
+@commands.command()
+def doctor(context: typer.Context, stack: Stack = None, as_json: AsJson = False) -> None:
+    """Check tools, credentials and the target's prerequisites."""
+    from dataclasses import asdict
+
+    from .. import terminal
+    from ..doctor import examine, print_checks
+
+    checks = list(examine(open_session(context, stack)))
+    if as_json:
+        terminal.print_json([asdict(check) for check in checks])
+    else:
+        print_checks(checks)
+    raise typer.Exit(EXIT_NO if any(check.result == "failed" for check in checks) else 0)
+
+
+@commands.command()
+def profiles(context: typer.Context, stack: Stack = None, as_json: AsJson = False) -> None:
+    """List hardware profiles, what a run gets, and prices."""
+    from ...hardware.instances import PRICE_DATE
+    from .. import hardware_views, terminal
+
+    library, findings = open_session(context, stack).library, Findings()
+    found = [profile for name in library.names if (profile := library.get(name, "profile", findings))]
+    found.sort(key=lambda one: one.prices(one.cpu, one.memory, one.gpus)[:1])
+    if as_json:
+        terminal.print_json([hardware_views.profile_json(profile) for profile in found])
+    else:
+        hardware_views.print_profiles(found)
+        print(f"Per node. Prices are AWS on-demand rates in us-east-1 on {PRICE_DATE}.", file=sys.stderr)
+    terminal.report(findings)
+
+
+@commands.command()
+def render(context: typer.Context, stack: Stack = None, as_json: AsJson = False) -> None:
+    """Print what the stack's runs would submit."""
+    from .. import render, terminal
+
+    (terminal.print_json if as_json else render.print_yaml)(render.render(open_session(context, stack)))
+
+
+@commands.command()
+def nodes(context: typer.Context, stack: Stack = None, as_json: AsJson = False) -> None:
+    """List pools or queues, machines, and GPUs in use."""
+    from dataclasses import asdict, replace
+
+    from .. import hardware_views, terminal
+
+    first, *others = (target.capacity() for target in open_session(context, stack).targets)
+    queues = [pool for other in others for pool in other.pools if pool not in first.pools]
+    capacity = replace(first, pools=[*first.pools, *queues])
+    if as_json:
+        terminal.print_json(asdict(capacity))
+    else:
+        hardware_views.print_capacity(capacity)

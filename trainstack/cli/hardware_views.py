@@ -1,0 +1,74 @@
+"""How profiles, pools and machines look in a terminal and in JSON."""
+
+from collections.abc import Sequence
+
+from ..hardware.profile import Profile
+from ..runner.files import Json
+from ..targets.capacity import Capacity
+from ..units import show_mebibytes
+from .terminal import say, table
+
+
+def profile_json(profile: Profile) -> Json:
+    prices = profile.prices(profile.cpu, profile.memory, profile.gpus)
+    return {
+        "name": profile.name,
+        "description": profile.description,
+        "instance_types": list(profile.instance_types),
+        "gpus": profile.gpus,
+        "gpu_model": profile.machines[0].gpu_model if profile.machines else "",
+        "cpu": profile.cpu,
+        "memory": show_mebibytes(profile.memory),
+        "shm": show_mebibytes(profile.shm),
+        "image": profile.image,
+        "price_per_hour": prices[0] if prices else None,
+        "max_price_per_hour": prices[-1] if prices else None,
+    }
+
+
+def print_profiles(profiles: Sequence[Profile]) -> None:
+    rows = []
+    for one in map(profile_json, profiles):
+        prices = dict.fromkeys(
+            f"{one[key]:.2f}" for key in ("price_per_hour", "max_price_per_hour") if one[key] is not None
+        )
+        gpus = f"{one['gpus']} {one['gpu_model']}".strip() if one["gpus"] else "-"
+        sizes = (f"{one['cpu']:g}", one["memory"], one["shm"])
+        rows.append((one["name"], gpus, *sizes, "-".join(prices) or "?", " ".join(one["instance_types"])))
+    table(("PROFILE", "GPUS", "CPU", "MEMORY", "SHM", "$/HOUR", "INSTANCES"), rows)
+
+
+def _shown(value: object) -> str:
+    return "-" if value in (None, "") else str(value)
+
+
+def print_capacity(capacity: Capacity) -> None:
+    if capacity.pools:
+        pools = [
+            (one.name, one.kind, one.profile, one.machines, one.gpus, one.gpu_limit, one.waiting)
+            for one in capacity.pools
+        ]
+        table(
+            ("NAME", "KIND", "PROFILE", "MACHINES", "GPUS", "LIMIT", "WAITING"),
+            [[*map(_shown, row)] for row in pools],
+        )
+        print()
+    machines = [
+        (
+            one.name,
+            one.state,
+            one.instance_type,
+            f"{one.gpus_in_use}/{one.gpus}" if one.gpus else None,
+            f"{one.price_per_hour:.2f}" if one.price_per_hour else None,
+            " ".join(one.runs),
+        )
+        for one in capacity.machines
+    ]
+    if machines:
+        table(
+            ("MACHINE", "STATE", "TYPE", "GPUS", "$/HOUR", "RUNS"), [[*map(_shown, row)] for row in machines]
+        )
+    else:
+        print("No machines are running.")
+    if capacity.note:
+        say(capacity.note)

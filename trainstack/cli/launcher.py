@@ -1,0 +1,106 @@
+"""`trainstack launch`: adds a run to a stack's file, and has Pulumi launch that run alone."""
+
+import contextlib
+import fcntl
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator, Mapping
+
+from ..errors import Findings, TrainstackError
+from ..launch.cost import describe_launch
+from ..launch.plan import SOLE_LAUNCH
+from ..spec import Status
+from . import render, terminal
+from .session import Session
+from .stack_file import StackFile
+
+OUR_KEY = re.compile(r"runs\.(launch-\d{8}-\d{6}-[0-9a-f]{4})\..+")
+
+
+def _new_id() -> str:
+    return f"launch-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+
+
+def _keys(run_id: str, values: Mapping[str, str]) -> dict[str, str]:
+    return {f"runs.{run_id}.{key}": value for key, value in values.items()}
+
+
+def _other_namespace(session: Session, namespace: str | None) -> str | None:
+    config = session.config(Findings()).config
+    if config.role == "platform":
+        raise TrainstackError(f"Stack {session.stack} is a platform. Launch from a stack whose role is run.")
+    if not namespace or config.target != "kubernetes":
+        return None
+    return None if namespace.strip().lower() == config.kubernetes.namespace else namespace.strip().lower()
+
+
+def rehearse(session: Session, values: Mapping[str, str], namespace: str | None) -> None:
+    loaded = session.one_run(_new_id(), values, _other_namespace(session, namespace))
+    site, launches = render.resolve_runs(session, loaded, Findings())
+    for spec, archive in launches:
+        render.print_yaml(site.target.render(spec, archive))
+        print(f"{describe_launch(spec)}\nThis was a dry run: nothing has changed.", file=sys.stderr)
+
+
+def _sibling(session: Session, namespace: str) -> Session:
+    """A stack has one namespace, so another one gets a stack of its own, with the same settings."""
+    project, stack = session.require_stack()
+    sibling = StackFile(project, f"{stack}-{namespace}")
+    if not project.stack_file(sibling.stack).exists():
+        sibling.pulumi("stack", "init", sibling.stack, "--no-select", f"--copy-config-from={stack}")
+        keys = sibling.keys()
+        sibling.remove([key for key in keys if re.match(r"(?i)runs?(\.|$)|kubernetes\.namespace$", key)])
+        sibling.remove(["kubernetes.namespace"] * ("kubernetes" in keys), "--path")
+        sibling.set({"kubernetes.namespace": namespace, "owner": session.owner})
+        if session.note and not session.config(Findings()).config.kubernetes.context:
+            sibling.set({"kubernetes.context": session.note.receipt.location.context})
+    other = Session(project, sibling.stack)
+    if _other_namespace(other, namespace):
+        raise TrainstackError(f"NAMESPACE={namespace}: stack {other.stack} exists, for another namespace.")
+    return other
+
+
+@contextlib.contextmanager
+def _turn(file: StackFile) -> Iterator[None]:
+    """Launches from one project wait for each other, where Pulumi's own lock would fail them."""
+    with (file.project.make_private() / "launch.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _own_runs(file: StackFile) -> list[Status]:
+    session = Session(file.project, file.stack)
+    return session.target.runs(session.note.receipt.scope) if session.note else []
+
+
+def _drop_ended(file: StackFile) -> None:
+    """Left in the file, they would all be launched again by the first `up` after a `destroy`."""
+    ours = {key: match[1] for key in file.keys() if (match := OUR_KEY.fullmatch(key))}  # noqa: SIM118
+    live = {run.spec.id for run in _own_runs(file) if run.live} if ours else set()
+    file.remove([key for key, run_id in ours.items() if run_id not in live])
+
+
+def launch(session: Session, values: Mapping[str, str], namespace: str | None) -> tuple[Session, Status]:
+    run_id, namespace = _new_id(), _other_namespace(session, namespace)
+    session.one_run(run_id, values, namespace)  # before a mistake, or a token, gets into the file
+    with _turn(StackFile(*session.require_stack())):
+        file = StackFile(*(_sibling(session, namespace) if namespace else session).require_stack())
+        _drop_ended(file)
+        file.set(_keys(run_id, values))
+        succeeded = file.up({SOLE_LAUNCH: run_id})
+        unknown = f"The run may have been launched. `pulumi up --stack {file.stack}` finishes the launch."
+        try:
+            run = next((one for one in _own_runs(file) if one.spec.id == run_id), None)
+        except TrainstackError as error:
+            raise TrainstackError(f"{error}\n{unknown}") from None
+        if run is None:
+            file.remove(list(_keys(run_id, values)))
+            raise TrainstackError("Nothing was launched, and the run is not in the stack's file.")
+        if not succeeded:
+            raise TrainstackError(unknown)
+    if namespace:
+        terminal.say(f"It is in stack {file.stack}, so add `--stack {file.stack}` to those commands.")
+    print(run.name, flush=True)
+    return Session(file.project, file.stack), run

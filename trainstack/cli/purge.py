@@ -1,0 +1,33 @@
+"""`trainstack purge`: the one command that deletes data."""
+
+from collections.abc import Callable
+
+from ..errors import TrainstackError
+from ..spec import Status
+from ..targets import Target
+from .terminal import printable, show_files
+
+
+def purge_run(target: Target, run: Status, ask: Callable[[], None]) -> None:
+    if run.live:
+        raise TrainstackError(f"{run.name} is {run.state}. Stop it first: trainstack kill {run.name}")
+    others = [one for one in target.runs() if one.name != run.name]
+    for heir in (one for one in others if one.live and one.spec.resume_from == run.name):
+        raise TrainstackError(f"{heir.name} resumes from {run.name}. Wait until it has ended.")
+    with target.store(run.spec) as store:
+        folder, code = store.folder, run.spec.code
+        checkpoints, logs, everything = store.measure(folder.checkpoints, folder.logs, folder.path)
+        rest = (everything[0] - checkpoints[0] - logs[0], everything[1] - checkpoints[1] - logs[1])
+        print(printable(f"{run.name} ({run.state}) belongs to {run.spec.owner}. {folder.path} holds:"))
+        for label, amount in {
+            "checkpoints": checkpoints,
+            "logs": logs,
+            "metrics, record, code": rest,
+        }.items():
+            print(f"  {label:<23}{show_files(*amount)}")
+        ask()
+        in_use = {one.spec.code.digest for one in target.runs() if one.spec.code and one.name != run.name}
+        archives = [store.archives / f"{code.digest}.tar.gz"] if code and code.digest not in in_use else []
+        store.remove(*archives, folder.path)
+    target.forget(run.name)
+    print(f"{run.name} is deleted.")

@@ -1,0 +1,126 @@
+"""A run's files, reached by running small Python programs where its storage is mounted."""
+
+import contextlib
+import inspect
+import os
+import tarfile
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from io import BytesIO
+from pathlib import Path
+from types import ModuleType
+from typing import IO, TypeVar
+
+from ..errors import TrainstackError
+from ..runner import logs, transfer
+from ..runner.folder import RunFolder
+
+Result = TypeVar("Result")
+
+
+class RefusedError(TrainstackError):
+    """The storage was reached, and what was asked of it cannot be done."""
+
+
+def program(module: ModuleType, *args: object) -> list[str]:
+    """Python's arguments, to run a module that imports nothing of ours."""
+    return ["-I", "-c", inspect.getsource(module), *map(str, args)]
+
+
+def check_exit(code: int, complaint: bytes, failure: type[TrainstackError] = TrainstackError) -> None:
+    said = complaint.decode(errors="replace").strip() or f"Reaching the run's files ended with code {code}."
+    if code:
+        raise (RefusedError if code == transfer.REFUSED else failure)(said)
+
+
+def _piped(produce: Callable[[IO[bytes]], None], consume: Callable[[IO[bytes]], Result]) -> Result:
+    """Streams from one to the other in constant memory. If the producer fails, its error is the cause."""
+    read_end, write_end = os.pipe()
+    errors: list[Exception] = []
+
+    def write() -> None:
+        with contextlib.suppress(BrokenPipeError), open(write_end, "wb") as sink:
+            try:
+                produce(sink)
+            except BrokenPipeError:
+                raise
+            except Exception as error:
+                errors.append(error)
+
+    writer = threading.Thread(target=write, daemon=True)
+    writer.start()
+    try:
+        with open(read_end, "rb") as source:
+            result = consume(source)
+            source.read()
+    except (tarfile.TarError, TrainstackError) as error:
+        raise (errors[0] if errors else TrainstackError(str(error))) from None
+    writer.join()
+    if errors:
+        raise errors[0]
+    return result
+
+
+class Store(ABC):
+    def __init__(self, folder: RunFolder, archives: Path) -> None:
+        self.folder = folder
+        self.archives = archives
+
+    @abstractmethod
+    def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
+        """Run Python beside the storage, and raise if it fails."""
+
+    def _ask(self, args: Sequence[str]) -> bytes:
+        """For a program that may safely be run again."""
+        answer = BytesIO()
+        self._python(args, None, answer)
+        return answer.getvalue()
+
+    def locate(self, path: str) -> str:
+        """A relative path starts at the run's folder."""
+        return os.path.join(self.folder.path, path)
+
+    def read_log(self, rank: int, offset: int, tail: int | None) -> tuple[int, bytes]:
+        """One node's output over all attempts; see runner.logs.read."""
+        numbers = (rank, offset) if tail is None else (rank, offset, tail)
+        following, _, data = self._ask(program(logs, self.folder.logs, *numbers)).partition(b"\n")
+        return int(following), data
+
+    def measure(self, *paths: Path) -> list[tuple[int, int]]:
+        """Files and bytes under each."""
+        rows = (line.split() for line in self._ask(program(transfer, "measure", *paths)).splitlines())
+        return [(int(count), int(size)) for count, size in rows]
+
+    def remove(self, *paths: Path) -> None:
+        self._ask(program(transfer, "remove", *paths))
+
+    def send(self, local: Path, path: str, force: bool = False) -> str:
+        """Returns where the copy is."""
+        local.stat()
+        args, answer = program(transfer, "unpack", self.locate(path), *["force"] * force), BytesIO()
+        _piped(lambda sink: transfer.pack(local, sink), lambda source: self._python(args, source, answer))
+        return os.fsdecode(answer.getvalue())
+
+    def _read(self, path: str, consume: Callable[[IO[bytes]], Result], *options: str) -> Result:
+        args = program(transfer, "pack", os.path.normpath(self.locate(path)), *options)
+        return _piped(lambda sink: self._python(args, None, sink), consume)
+
+    def fetch(self, path: str, local: str, force: bool = False) -> Path:
+        """Returns where the copy is."""
+        return self._read(path, lambda source: transfer.unpack(source, local, force))
+
+    def each_file(self, path: str, take: Callable[[str, IO[bytes]], None]) -> None:
+        """Hands over each file under a folder, with its path from there. Links are followed."""
+
+        def contents(tar: tarfile.TarFile) -> Iterator[tuple[str, IO[bytes]]]:
+            for member in tar:
+                if member.isfile() and (content := tar.extractfile(member)):
+                    yield member.name.partition("/")[2], content
+
+        def consume(source: IO[bytes]) -> None:
+            with tarfile.open(fileobj=source, mode="r|") as tar:
+                for name, content in contents(tar):
+                    take(name, content)
+
+        self._read(path, consume, "follow")
