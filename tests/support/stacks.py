@@ -45,7 +45,7 @@ class Stack:
         )
         said = done.stdout + done.stderr
         assert done.returncode != 0 if code is None else done.returncode == code, said
-        assert "Traceback" not in said or command[1] == "logs", said
+        assert "Traceback" not in (done.stderr if command[1] in ("logs", "status", "ps") else said), said
         return done.stdout if "--json" in command or command[1] == "logs" else said
 
     def pulumi(self, *args, code=0):

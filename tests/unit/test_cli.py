@@ -1,14 +1,15 @@
 """The commands, on runs that were submitted without Pulumi."""
 
 import json
+import os
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import yaml
 from support.repos import ROOT
 from support.runs import make_spec
+from support.stacks import CLI
+from support.terminal import Terminal
 
 from trainstack.cli import scaffold
 from trainstack.errors import TrainstackError
@@ -19,9 +20,11 @@ from trainstack.targets import open_target
 
 @pytest.fixture
 def cli(tmp_path):
-    def run(*args, code=0, cwd=tmp_path):
-        command = [Path(sys.executable).with_name("trainstack"), *args]
-        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    def run(*args, code=0, cwd=tmp_path, **env):
+        command = [CLI, *args]
+        done = subprocess.run(
+            command, cwd=cwd, env=os.environ | env, input="", capture_output=True, text=True
+        )
         assert done.returncode == code, done.stderr
         assert "Traceback" not in done.stderr
         return done.stdout if code == 0 else done.stdout + done.stderr
@@ -61,6 +64,64 @@ def test_wait_and_kill(cli, submit):
     assert "is stopped" in cli("kill", "sleeper")
     assert "already ended (cancelled)" in cli("kill", "sleeper")
     assert "cancelled: killed by" in cli("wait", "sleeper", code=1)
+
+
+def test_kill_mine_asks_and_spares_others(cli, submit, monkeypatch):
+    for owner in ("ada", "bob"):
+        monkeypatch.setenv("LAUNCHER_ID", owner)
+        submit(f"{owner}-1", command="sleep 600")
+    assert "pass --yes" in cli("kill", "mine", code=1)
+    assert "ada-1" not in cli("kill", "mine", "--yes")
+    assert "No live runs of bob" in cli("kill", "mine")
+    assert [run["name"] for run in json.loads(cli("ps", "--live", "--json"))] == ["ada-1"]
+    assert "ada-1 is stopped" in cli("kill", "all", "-y")
+    completed = cli(_TRAINSTACK_COMPLETE="complete_bash", COMP_WORDS="trainstack kill a", COMP_CWORD="2")
+    assert completed.split() == ["all", "ada-1"]
+
+
+def test_tables_fit_80_columns_and_pipes_get_everything(cli, submit, tmp_path, monkeypatch):
+    owner, name = (
+        "arn:aws:sts::123456789012:assumed-role/Researchers/ada",
+        "a-name-of-the-greatest-size-0123abcd-2",
+    )
+    monkeypatch.setenv("LAUNCHER_ID", owner)
+    submit(name, command="exit 3")
+    cli("wait", name, code=1)
+    assert owner in cli("ps")
+    header, row = Terminal([CLI, "ps"], tmp_path, os.environ).finish().splitlines()
+    assert (header.split()[-1], row.split()[:2], row.split()[-1]) == ("COST", [name, "failed"], "$0.00")
+
+
+@pytest.mark.parametrize(
+    ("words", "env"),
+    [
+        ("--dry-run gpus {} train.py", {}),
+        ("gpus {} train.py train.sh --dry-run", {}),
+        ("gpus {} train.py", {"DRY_RUN": "1"}),
+    ],
+)
+def test_a_dry_run_in_any_position_takes_hydras_overrides(cli, words, env):
+    overrides = {
+        "LAUNCH_IMAGE": "mine:1",
+        "LAUNCH_MEM_REQUEST": "9Gi",
+        "LAUNCH_MEM_LIMIT": "10Gi",
+        "DATA_PVC": "d",
+        "NAMESPACE": "humanoid",
+    }
+    words = words.format("digits").split()
+    text = cli("launch", *words, "-s", "example-kubernetes", cwd=ROOT / "examples", **env, **overrides)
+    job = list(yaml.safe_load_all(text))[-1]
+    assert (job["metadata"]["namespace"], job["spec"]["trainer"]["image"]) == ("humanoid", "mine:1")
+    assert job["spec"]["trainer"]["resourcesPerNode"]["limits"]["memory"] == "10Gi"
+    assert "claimName: d\n" in text
+
+
+def test_launch_refuses_a_token_before_it_reaches_the_file(cli):
+    said = cli(
+        "launch", "cpu", "https://me:hunter2@host/r.git", "a.sh", "-s", "example-local", cwd=ROOT, code=2
+    )
+    assert "holds a token" in said
+    assert "hunter2" not in said + (ROOT / "stacks" / "Pulumi.example-local.yaml").read_text()
 
 
 def test_a_runs_text_cannot_drive_the_terminal(cli, submit):

@@ -3,6 +3,8 @@ import re
 import pytest
 from support.repos import ROOT
 
+from trainstack.cli.advice import STEPS
+from trainstack.cli.hydra import OVERRIDES
 from trainstack.config.keys import known_keys
 from trainstack.hardware.schema import IGNORED, SYNONYMS, ProfileFile
 from trainstack.runner.script import VARIABLES
@@ -16,6 +18,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
         ("config.md", [key for key in known_keys() if not key.startswith(("runs.", "defaults."))]),
         ("profiles.md", [*ProfileFile.model_fields, *SYNONYMS, *IGNORED]),
         ("runs.md", VARIABLES),
+        ("troubleshooting.md", STEPS),
+        ("commands.md", [name for names in OVERRIDES.values() for name in names]),
     ],
 )
 def test_the_reference_is_complete(page, names):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import shutil
 import sys
 import tarfile
@@ -108,5 +109,8 @@ if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
     except (OSError, tarfile.TarError) as error:
-        print(error, file=sys.stderr)
+        print(error, file=sys.stderr, flush=True)
+        # A container runtime reports no exit while input is waiting. The sender stops on hearing the error.
+        while sys.argv[1] == "unpack" and select.select([0], [], [], 2)[0] and os.read(0, 1 << 16):
+            pass
         sys.exit(REFUSED)

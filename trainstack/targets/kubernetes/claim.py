@@ -60,7 +60,9 @@ class ClaimStore(Store):
     def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
         self._pod = self._pod or self._running_pod() or self._start_helper()
         complaint = BytesIO()
-        code = Exec(self._api, self._pod, ["python3", *args], source is not None).run(source, sink, complaint)
+        code = Exec(self._api, self._pod, ["python3", *args], source is not None).run(
+            source, sink, complaint, heed=True
+        )
         check_exit(code, complaint.getvalue(), ExecError)
 
     def _ask(self, args: Sequence[str]) -> bytes:

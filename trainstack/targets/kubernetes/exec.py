@@ -40,6 +40,7 @@ class Exec:
             raise ExecError(f"Cannot enter pod {pod}: {str(error).partition(' -+-+- ')[0]}") from None
         self._socket.settimeout(None)
         self._over = threading.Event()
+        self._enough = threading.Event()
 
     def send(self, channel: int, data: bytes) -> None:
         self._socket.send_binary(bytes([channel]) + data)
@@ -47,7 +48,7 @@ class Exec:
     def _feed(self, source: int) -> None:
         with contextlib.suppress(websocket.WebSocketException, OSError):
             try:
-                while chunk := os.read(source, 1 << 15):
+                while not self._enough.is_set() and (chunk := os.read(source, 1 << 15)):
                     self.send(STDIN, chunk)
             finally:
                 os.close(source)
@@ -68,7 +69,8 @@ class Exec:
             raise ExecError(f"The connection to pod {self._pod} broke. It may have ended; try again.")
         return bytes(frame)
 
-    def run(self, source: IO[bytes] | None, out: IO[bytes], err: IO[bytes]) -> int:
+    def run(self, source: IO[bytes] | None, out: IO[bytes], err: IO[bytes], heed: bool = False) -> int:
+        """With `heed`, the input ends at the command's first complaint."""
         if source:
             threading.Thread(target=self._feed, args=(os.dup(source.fileno()),), daemon=True).start()
         threading.Thread(target=self._keep_alive, daemon=True).start()
@@ -81,6 +83,8 @@ class Exec:
                     sink = out if frame[0] == STDOUT else err
                     sink.write(frame[1:])
                     sink.flush()
+                    if heed and frame[0] == STDERR:
+                        self._enough.set()
         finally:
             self._over.set()
             self._socket.abort()

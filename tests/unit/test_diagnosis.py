@@ -1,0 +1,104 @@
+"""Causes that the bed cannot produce. The objects and messages are written out here, not captured."""
+
+import pytest
+
+from trainstack.runner import causes
+from trainstack.targets.kubernetes import kinds
+from trainstack.targets.kubernetes.diagnosis import why_waiting
+
+LONG_AGO = "2026-01-01T00:00:00Z"
+JOB = {"metadata": {"name": "r", "uid": "job"}}
+
+
+def pod(node=None):
+    container = {"image": "big:1", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
+    spec = {
+        "nodeName": node,
+        "nodeSelector": {kinds.POOL_LABEL: "p"},
+        "containers": [container],
+        "volumes": [],
+    }
+    unplaced = {"type": "PodScheduled", "status": "False", "message": "0/1 nodes are available"}
+    return {"metadata": {"uid": "pod"}, "spec": spec, "status": {"conditions": [] if node else [unplaced]}}
+
+
+def event(reason, message, when=LONG_AGO, subject=None):
+    about = subject or {"uid": "pod"}
+    source = {"component": "karpenter"}
+    return {
+        "reason": reason,
+        "message": message,
+        "involvedObject": about,
+        "lastTimestamp": when,
+        "source": source,
+    }
+
+
+def diagnose(pods, events=(), nodes=()):
+    def evidence(kind, fields):
+        found = {
+            kinds.EVENT: [one for one in events if fields == f"reason={one['reason']}"],
+            kinds.NODE: nodes,
+        }
+        return found.get(kind, [])
+
+    return why_waiting(JOB, pods, evidence)
+
+
+NOMINATED = event("Nominated", "Pod should schedule on: nodeclaim/p-x")
+SOLD_OUT = event("FailedScheduling", "no instance type has the required offering", "2026-01-01T00:01:00Z")
+
+
+@pytest.mark.parametrize(
+    ("pods", "events", "cause", "words"),
+    [
+        ([pod()], [NOMINATED], "node-starting", "a node is starting"),
+        ([pod()], [NOMINATED, SOLD_OUT], "no-capacity", "required offering"),
+        ([pod()], [event("Nominated", "", subject={"uid": "an earlier pod"})], "no-capacity", "0/1 nodes"),
+        ([pod("n")], [event("Pulling", "Pulling image")], "pulling", "big:1"),
+        ([pod("n")], [event("FailedMount", "mount.nfs4: timed out")], "mount-failed", "nfs4"),
+        (
+            [],
+            [event("FailedCreate", "violates PodSecurity", subject={"name": "r-node-0"})],
+            "pod-refused",
+            "PodSec",
+        ),
+    ],
+)
+def test_events_give_the_cause(pods, events, cause, words):
+    found = diagnose(pods, events)
+    assert found[0] == cause
+    assert words in found[1]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "cause"), [({}, "no-gpu-plugin"), ({"nvidia.com/gpu": "1"}, "node-starting")]
+)
+def test_a_node_that_bills_without_offering_gpus_is_named(gpus, cause):
+    status = {
+        "allocatable": gpus,
+        "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": LONG_AGO}],
+    }
+    node = {"metadata": {"name": "n", "labels": {kinds.POOL_LABEL: "p"}}, "status": status}
+    assert diagnose([pod()], [NOMINATED], [node])[0] == cause
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.", "cuda-out-of-memory"),
+        ("[rank1]: RuntimeError: CUDA error: out of memory", "cuda-out-of-memory"),
+        (
+            "ERROR: Unexpected bus error. This might be caused by insufficient shared memory (shm).",
+            "shared-memory",
+        ),
+        ("MemoryError", "out-of-memory"),
+        ("KeyError: 'memory'", "script-failed"),
+    ],
+)
+def test_the_log_gives_the_cause_also_behind_a_launchers_report(tmp_path, line, cause):
+    earlier = "CUDA out of memory in an earlier attempt\n"
+    (tmp_path / "node-0.attempt-1.log").write_text(earlier)
+    (tmp_path / "node-0.attempt-2.log").write_text(f"{line}\n" + "report\n" * 60 + "1%\r\x1b[1m99%\r\n")
+    found = causes.explain({"reason": "it exited"}, causes.last_lines(tmp_path, 0, len(earlier)), False)
+    assert (found["cause"], found["last_lines"]) == (cause, ["report"] * 9 + ["99%"])
