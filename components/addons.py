@@ -1,4 +1,4 @@
-"""Installs Trainer, Karpenter, Kueue and NVIDIA's device plugin from pinned Helm charts."""
+"""Installs Trainer, Karpenter, Kueue and device plugins from pinned Helm charts."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +7,7 @@ import pulumi
 
 from trainstack.config.models import KubernetesConfig
 from trainstack.targets.kubernetes.kinds import without_empty
+from trainstack.targets.kubernetes.pools import GPU
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ CHARTS = {
     ),
     "karpenter": Chart("karpenter", "oci://public.ecr.aws/karpenter/karpenter", "1.14.1", "kube-system"),
     "kueue": Chart("kueue", "oci://registry.k8s.io/kueue/charts/kueue", "0.17.0", "kueue-system"),
+    "efa": Chart(
+        "efa", "aws-efa-k8s-device-plugin", "v0.5.7", "kube-system", "https://aws.github.io/eks-charts"
+    ),
     "nvidia": Chart(
         "nvidia-device-plugin",
         "nvidia-device-plugin",
@@ -40,6 +44,8 @@ class AddonsArgs:
 
 
 def _values(addon: str, settings: KubernetesConfig) -> dict[str, Any] | None:
+    if addon == "efa":
+        return {"tolerations": [{"key": GPU, "operator": "Exists"}]}
     if addon != "karpenter":
         return None
     cluster = {"clusterName": settings.cluster_name, "interruptionQueue": settings.interruption_queue}

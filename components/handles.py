@@ -42,6 +42,16 @@ class SubmissionHandle(pulumi.dynamic.Resource, module="trainstack", name="Submi
         super().__init__(Provider(), name, _properties("submission", launch.receipt.name, site), opts)
 
 
+class SecretHandle(pulumi.dynamic.Resource, module="trainstack", name="Secret"):
+    """A `run` stack on Batch has nothing else in AWS, and so needs no provider plugin."""
+
+    def __init__(self, name: str, site: Site, secrets: Mapping[str, pulumi.Input[str]]) -> None:
+        props = _properties("secret", site.scope, site)
+        if secrets:
+            props["secrets"] = pulumi.Output.secret(dict(secrets))
+        super().__init__(Provider(), name, props)
+
+
 class StackHandle(pulumi.dynamic.Resource, module="trainstack", name="Runs"):
     """Deleting it stops whichever of the stack's runs Pulumi's state has missed.
 
@@ -51,6 +61,6 @@ class StackHandle(pulumi.dynamic.Resource, module="trainstack", name="Runs"):
     def __init__(self, name: str, site: Site, opts: pulumi.ResourceOptions | None = None) -> None:
         props = _properties("stack", site.scope, site)
         if site.config.role == "platform":
-            props["namespaces"] = ",".join(layout.namespace for layout in site.layouts)
+            props["namespaces"] = ",".join(layout.namespace for layout in site.offers)
             opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(protect=True))
         super().__init__(Provider(), name, props, opts)

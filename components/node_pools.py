@@ -1,7 +1,8 @@
 """A Karpenter NodePool and EC2NodeClass for each profile."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import pulumi
 
@@ -18,6 +19,7 @@ class NodePoolsArgs:
     profiles: Sequence[Profile]
     scope: str  # ends each pool's name
     settings: KubernetesConfig  # cluster_name, or node_class
+    node_class: Mapping[str, Any] = field(default_factory=dict)  # see Cloud
 
 
 class NodePools(pulumi.ComponentResource):
@@ -30,7 +32,9 @@ class NodePools(pulumi.ComponentResource):
             pool, child = self.pools[profile.name], pulumi.ResourceOptions(parent=self)
             if not args.settings.node_class:
                 node_class = declare(
-                    f"{name}-{profile.name}", pools.node_class(pool, profile, args.settings), child
+                    f"{name}-{profile.name}",
+                    pools.node_class(pool, profile, args.settings, args.node_class),
+                    child,
                 )
                 child = pulumi.ResourceOptions(parent=self, depends_on=[node_class])
             declare(

@@ -1,17 +1,14 @@
-"""Everything that a stack provisions on an existing Kubernetes cluster."""
+"""Everything that a stack provisions on a Kubernetes cluster."""
 
 import os
-import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from typing import Any
 
 import pulumi
 import pulumi_kubernetes as kubernetes
 
-from trainstack.errors import Findings, TrainstackError
+from trainstack.errors import Findings
 from trainstack.launch.site import Site
 from trainstack.launch.surveys import survey_cluster
 from trainstack.spec import Location
@@ -21,8 +18,10 @@ from trainstack.units import show_mebibytes
 
 from .access import Access, AccessArgs
 from .addons import Addons, AddonsArgs
+from .cloud import Cloud
 from .messages import plain_errors, report
 from .node_pools import NodePools, NodePoolsArgs
+from .plugins import fetch_plugin
 from .quotas import Quotas, QuotasArgs
 from .secrets import Secrets, SecretsArgs
 from .storage import Storage, StorageArgs
@@ -32,20 +31,13 @@ from .storage import Storage, StorageArgs
 class PlatformArgs:
     site: Site
     secrets: Mapping[str, pulumi.Input[str]] = field(default_factory=dict, repr=False)
-    surveys: Sequence[Survey] = ()  # where the program has made them already
+    surveys: Sequence[Survey] | None = None  # where the program has made them already
+    cloud: Cloud | None = None  # where the stack makes the cluster
 
 
-def _fetch_plugin() -> None:
-    """A project's env file stops Pulumi from fetching plugins, so that `local` needs none."""
-    if os.environ.get("TRAINSTACK_FETCH_PLUGINS") != "true" or shutil.which("pulumi-resource-kubernetes"):
-        return
-    command = ["pulumi", "plugin", "install", "resource", "kubernetes", version("pulumi-kubernetes")]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise TrainstackError(f"`{' '.join(command)}` failed: {done.stderr.strip()}")
-
-
-def _provider(name: str, location: Location, opts: pulumi.ResourceOptions) -> kubernetes.Provider:
+def _provider(
+    name: str, location: Location, cloud: Cloud | None, opts: pulumi.ResourceOptions
+) -> kubernetes.Provider:
     # The SDK would copy $KUBECONFIG into the state as one path. It may list several, and differs
     # between machines. Without it, the provider reads the variable itself, as trainstack does.
     ambient = os.environ.pop("KUBECONFIG", None)
@@ -53,6 +45,7 @@ def _provider(name: str, location: Location, opts: pulumi.ResourceOptions) -> ku
         return kubernetes.Provider(
             name,
             context=location.context,
+            kubeconfig=cloud.kubeconfig if cloud else None,
             # With this, no kubeconfig edit replaces the provider, and with it every resource.
             cluster_identifier=location.cluster or location.context,
             enable_config_map_mutable=True,
@@ -84,12 +77,12 @@ class Platform(pulumi.ComponentResource):
     def __init__(self, name: str, args: PlatformArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         site, surveys = args.site, args.surveys
         with plain_errors():
-            if not surveys:
-                surveys = survey_cluster(site, Findings())
-                report(surveys[0].findings)
-            _fetch_plugin()
+            if surveys is None:
+                surveys = survey_cluster(site, findings := Findings())
+                report(findings)
+        fetch_plugin("kubernetes")
         super().__init__("trainstack:index:Platform", name, None, opts)
-        self.provider = _provider(name, site.location, pulumi.ResourceOptions(parent=self))
+        self.provider = _provider(name, site.location, args.cloud, pulumi.ResourceOptions(parent=self))
         if site.config.role == "run":
             self._secrets("secrets", args, site.layouts[0].namespace, site.layouts[0].service_account)
         else:
@@ -110,17 +103,19 @@ class Platform(pulumi.ComponentResource):
         settings = config.kubernetes
         addons = [Addons("addons", AddonsArgs(settings), self._after())] if settings.install else []
         parts: list[pulumi.Resource] = [*addons]
-        for survey in surveys:
-            namespace = survey.layout.namespace
+        found, cloud = {survey.layout.namespace: survey for survey in surveys}, args.cloud
+        for namespace in (layout.namespace for layout in layouts):
+            survey = found.get(namespace)  # there is none before the cluster exists
             suffix = "" if namespace == settings.namespace else f".{namespace}"
             with plain_errors():
                 storage_args = StorageArgs(
                     namespace=namespace,
-                    create_namespace=survey.namespace_is_ours(),
+                    create_namespace=survey.namespace_is_ours() if survey else namespace != "default",
                     volumes=config.volumes,
                     storage_class=settings.storage_class,
                     existing=settings.claims,
-                    taken_back=_taken_back(survey),
+                    taken_back=_taken_back(survey) if survey else {},
+                    fixed=cloud.volumes[namespace] if cloud else {},
                 )
             storage = Storage(f"storage{suffix}", storage_args, self._after())
             parts += [
@@ -129,7 +124,11 @@ class Platform(pulumi.ComponentResource):
             ]
         if pooled := [layouts[0].profiles[name] for name in layouts[0].pools]:
             parts.append(
-                NodePools("pools", NodePoolsArgs(pooled, args.site.scope, settings), self._after(*addons))
+                NodePools(
+                    "pools",
+                    NodePoolsArgs(pooled, args.site.scope, settings, cloud.node_class if cloud else {}),
+                    self._after(*addons),
+                )
             )
         if config.role == "platform":
             parts.append(Quotas("quotas", QuotasArgs(layouts), self._after(*parts)))

@@ -7,6 +7,7 @@ from typing import Any
 
 import pulumi
 
+from trainstack.aws.idle_cost import describe_platform
 from trainstack.config import sources
 from trainstack.config.load import Loaded, load
 from trainstack.errors import Findings, TrainstackError
@@ -19,6 +20,7 @@ from trainstack.project import Project
 
 from . import engine, messages, train_job
 from .handles import StackHandle
+from .provision import provision
 from .train_job import TrainJob, TrainJobArgs
 
 
@@ -56,9 +58,12 @@ def _update(stored: str | None) -> pulumi.Output[Any]:
         earlier, note = Receipt.parse(stored) if stored else None, Note.read(project, stack)
         loaded = _read_config(project, findings)
         # A first update that failed wrote no outputs, but may have launched something.
-        known = earlier or (note.receipt if note and note.pending else None)
+        # What it found in AWS may be out of date, since that update can have made more.
+        known = earlier or (
+            note.receipt.model_copy(update={"ground": None}) if note and note.pending else None
+        )
         try:
-            site = find_site(loaded.config, project, stack, findings, known)
+            site = find_site(loaded.config, project, stack, findings, known, note=note)
             forced = _forced(loaded, earlier)
             planned = plan(
                 loaded.requests,
@@ -69,11 +74,11 @@ def _update(stored: str | None) -> pulumi.Output[Any]:
                 forced=forced,
                 sole_launch=os.environ.get(SOLE_LAUNCH),
             )
-            surveys = []
-            if site.layout:
-                surveys = survey_cluster(site, findings)
-                new = [(one.request, one.spec) for one in planned.launches if one.new and one.spec]
-                surveys[0].check_runs(new)
+            surveys = survey_cluster(site, findings) if site.layouts else []
+            for survey in surveys[:1]:
+                survey.check_runs(
+                    [(one.request, one.spec) for one in planned.launches if one.new and one.spec]
+                )
         finally:
             messages.report(findings)
         receipt = Receipt(
@@ -81,19 +86,16 @@ def _update(stored: str | None) -> pulumi.Output[Any]:
             scope=site.scope,
             location=site.location,
             role=site.config.role,
-            namespaces=tuple(one.namespace for one in site.layouts if site.config.role == "platform"),
+            namespaces=tuple(one.namespace for one in site.offers if site.config.role == "platform"),
+            ground=site.ground,
             runs=tuple(launch.receipt for launch in planned.launches),
         )
         note = _begin(site, planned, receipt, note)
 
     secrets = {name: pulumi.Output.secret(value) for name, value in loaded.config.secrets.items()}
-    platform, opts = [], pulumi.ResourceOptions()
-    if surveys:
-        from .platform import Platform, PlatformArgs
-
-        platform = [Platform("platform", PlatformArgs(site, secrets, surveys))]
-        opts = pulumi.ResourceOptions(providers=[platform[0].provider])
-    handle = StackHandle("runs", site, pulumi.ResourceOptions(depends_on=[*platform]))
+    platform = provision(site, secrets, surveys)
+    opts = pulumi.ResourceOptions(providers=platform.providers)
+    handle = StackHandle("runs", site, pulumi.ResourceOptions(depends_on=platform.resources))
     jobs = [
         TrainJob(one.request.id, TrainJobArgs(one, site, secrets, [handle]), opts) for one in planned.launches
     ]
@@ -107,10 +109,12 @@ def _begin(site: Site, planned: Plan, receipt: Receipt, earlier: Note | None) ->
     held = receipt.runs[-1].name if receipt.runs else None
     note = Note(
         receipt=receipt,
-        layout=site.layout,
+        offer=site.offer,
         last=launched[-1].name if launched else last or held,
         pending=True,
     )
+    if site.ground and site.location.aws:
+        pulumi.log.info(describe_platform(site.location.aws, site.ground, site.config.makes_eks))
     for spec in launched:
         pulumi.log.info(describe_launch(spec))
     if pulumi.runtime.is_dry_run():

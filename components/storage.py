@@ -14,7 +14,7 @@ from trainstack.units import show_mebibytes
 
 # A claim may wait for its first pod, and another stack in the namespace may have sized it last.
 CLAIM_ANNOTATIONS = {"pulumi.com/skipAwait": "true", "pulumi.com/patchForce": "true"}
-NOMINAL_SIZE = "1Gi"  # required of a bucket mount, and ignored
+NOMINAL_SIZE = "1Gi"  # required of a volume that has no size, and ignored
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class StorageArgs:
     existing: Claims = field(default_factory=Claims)
     # By mount, for claims that an earlier update made: spec fields to keep as they are.
     taken_back: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # By mount, on a cluster that the stack makes: the CSI source of a fixed path. See Cloud.
+    fixed: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
 class Storage(pulumi.ComponentResource):
@@ -43,7 +45,9 @@ class Storage(pulumi.ComponentResource):
             namespace = core.Namespace(name, metadata=metadata, opts=self._retained)
             self._retained = self._retained.merge(pulumi.ResourceOptions(depends_on=[namespace]))
         for mount in MOUNTS:
-            if not getattr(args.existing, mount):
+            if mount in args.fixed:
+                self._static(f"{name}-{mount}", self.claims[mount], args.fixed[mount], [])
+            elif not getattr(args.existing, mount):
                 spec = {
                     "accessModes": [args.volumes.access_mode],
                     "storageClassName": args.storage_class,
@@ -54,7 +58,7 @@ class Storage(pulumi.ComponentResource):
                     f"{name}-{mount}", self.claims[mount], without_empty(spec), mount in args.taken_back
                 )
         if args.volumes.s3.bucket and not args.existing.s3:
-            self._bucket(f"{name}-s3", self.claims["s3"], args.volumes.s3)
+            self._bucket(f"{name}-s3", self.claims["s3"], args.volumes.s3, own=bool(args.fixed))
         self.register_outputs({"claims": self.claims})
 
     def _claim(self, name: str, claim: str, spec: Any, exists: bool = False) -> None:
@@ -67,11 +71,25 @@ class Storage(pulumi.ComponentResource):
         fixed = pulumi.ResourceOptions(ignore_changes=["spec.storageClassName"] if exists else None)
         core.PersistentVolumeClaim(name, metadata=metadata, spec=spec, opts=self._retained.merge(fixed))
 
-    def _bucket(self, name: str, claim: str, s3: S3Config) -> None:
-        volume = f"{claim}-{self._namespace}"
+    def _bucket(self, name: str, claim: str, s3: S3Config, own: bool) -> None:
+        """Of the stack's own bucket, each namespace gets a part, which its pods reach as themselves."""
+        prefix = self._namespace if own else s3.prefix
         options = ["allow-delete", "allow-overwrite", "allow-other"]
         options += [f"region {s3.region}"] if s3.region else []
-        options += [f"prefix {s3.prefix.strip('/')}/"] if s3.prefix else []
+        options += [f"prefix {prefix.strip('/')}/"] if prefix else []
+        attributes = {
+            "bucketName": s3.bucket,
+            **({"authenticationSource": "pod", "stsRegion": s3.region} if own else {}),
+        }
+        source = {
+            "driver": "s3.csi.aws.com",
+            "volumeHandle": f"{claim}-{self._namespace}",
+            "volumeAttributes": attributes,
+        }
+        self._static(name, claim, source, options)
+
+    def _static(self, name: str, claim: str, source: Mapping[str, Any], options: list[str]) -> None:
+        volume = f"{claim}-{self._namespace}"
         shared = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
         metadata: Any = {"name": volume, "labels": MANAGED, "annotations": {"pulumi.com/skipAwait": "true"}}
         spec: Any = {
@@ -79,12 +97,8 @@ class Storage(pulumi.ComponentResource):
             "capacity": {"storage": NOMINAL_SIZE},
             "persistentVolumeReclaimPolicy": "Retain",
             "claimRef": {"namespace": self._namespace, "name": claim},
-            "mountOptions": options,
-            "csi": {
-                "driver": "s3.csi.aws.com",
-                "volumeHandle": volume,
-                "volumeAttributes": {"bucketName": s3.bucket},
-            },
+            "mountOptions": options or None,
+            "csi": dict(source),
         }
         core.PersistentVolume(name, metadata=metadata, spec=spec, opts=self._retained)
         self._claim(

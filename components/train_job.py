@@ -1,4 +1,4 @@
-"""One run: a Kubeflow TrainJob on Kubernetes, and a detached process on `local`."""
+"""One run: a Kubeflow TrainJob on Kubernetes, a Batch job, or a detached process on `local`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -66,7 +66,7 @@ class TrainJob(pulumi.ComponentResource):
         super().__init__(TYPE, name, None, opts)
         site = args.site
         order = pulumi.ResourceOptions(parent=self, depends_on=list(args.after))
-        last: pulumi.Resource = RunHandle(name, launch, site, {} if site.layout else args.secrets, order)
+        last: pulumi.Resource = RunHandle(name, launch, site, {} if site.offer else args.secrets, order)
         if isinstance(site.target, KubernetesTarget):
             objects = self._declare_objects(name, launch, site.target, last)
             order = pulumi.ResourceOptions(parent=self, depends_on=objects)
@@ -89,7 +89,7 @@ class TrainJob(pulumi.ComponentResource):
 
         def manifest(kind: kinds.Kind, render: Callable[[RunSpec], Json]) -> Json | None:
             with plain_errors():
-                live = None if launch.new else target.api.get(kind, launch.receipt.name)
+                live = None if launch.new or not target.exists else target.api.get(kind, launch.receipt.name)
             return live or (render(launch.spec) if launch.spec and launch.to_submit else None)
 
         declared = [handle]

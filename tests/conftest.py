@@ -4,6 +4,7 @@ import shutil
 import pytest
 from hypothesis import settings
 from support.aws import Moto
+from support.batch import BatchStack
 from support.kube import Kube
 from support.repos import Repo
 from support.stacks import KubernetesStack, LocalStack
@@ -11,7 +12,19 @@ from support.stacks import KubernetesStack, LocalStack
 settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("quick")
 
-BOTH_TARGETS = ["local", pytest.param("kubernetes", marks=pytest.mark.bed)]
+
+def pytest_generate_tests(metafunc):
+    if "stack" in metafunc.fixturenames:
+        others = ["batch"] * bool(metafunc.definition.get_closest_marker("every_target"))
+        in_bed = [pytest.param(name, marks=pytest.mark.bed) for name in ("kubernetes", *others)]
+        metafunc.parametrize("stack", ["local", *in_bed], indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:  # only Kubernetes has a Trainer
+        if item.name.endswith(("[batch]", "[slurm]")):
+            item.own_markers = [mark for mark in item.own_markers if mark.name != "each_trainer"]
 
 
 def pytest_runtest_setup(item):
@@ -52,9 +65,9 @@ def repo(tmp_path):
     return Repo(tmp_path / "repo")
 
 
-def _open(kind, tmp_path):
+def _open(kind, *args):
     assert shutil.which("pulumi"), "The Pulumi CLI is missing. Run ./test, which installs it."
-    stack = kind(tmp_path)
+    stack = kind(*args)
     yield stack
     stack.clean_up()
 
@@ -69,10 +82,15 @@ def cluster(tmp_path):
     yield from _open(KubernetesStack, tmp_path)
 
 
-@pytest.fixture(params=BOTH_TARGETS)
+@pytest.fixture
+def batch(tmp_path, aws):
+    yield from _open(BatchStack, tmp_path, aws)
+
+
+@pytest.fixture
 def stack(request):
-    """A fresh project and stack, once on each target."""
-    return request.getfixturevalue("local" if request.param == "local" else "cluster")
+    """A fresh project and stack: on `local` and Kubernetes, and with the mark `every_target` on the rest."""
+    return request.getfixturevalue("cluster" if request.param == "kubernetes" else request.param)
 
 
 @pytest.fixture

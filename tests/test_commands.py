@@ -3,6 +3,7 @@
 import json
 import os
 
+import pytest
 from support.waiting import until
 
 
@@ -35,6 +36,7 @@ def test_launch_adds_one_run_and_touches_no_other(stack, repo):
     assert stack.file.read_text().count(".script") == 1
 
 
+@pytest.mark.every_target
 def test_files_go_in_and_out_before_and_after_the_end_and_only_purge_deletes(stack, repo, aws):
     name = stack.start(repo)
     weights, mine = os.urandom(3 << 20), stack.root / "in put"
@@ -43,11 +45,12 @@ def test_files_go_in_and_out_before_and_after_the_end_and_only_purge_deletes(sta
     (mine / "last").symlink_to("deep/$(weights).pt")
     stack.cli("cp", "in put", ":checkpoints")
     assert "exists already" in stack.cli("cp", "in put", f"{name}:checkpoints", code=2)
-    assert stack.cli("exec", "--", "sh", "-c", "wc -c; ls", typed="four").split() == ["4", "train.sh"]
+    if stack.target != "batch":
+        assert stack.cli("exec", "--", "sh", "-c", "wc -c; ls", typed="four").split() == ["4", "train.sh"]
     assert "Stop it first" in stack.cli("purge", name, "--yes", code=2)
 
     stack.destroy()
-    assert "Only a running run" in stack.cli("exec", name, "true", code=2)
+    assert "`trainstack cp`" in stack.cli("exec", name, "true", code=2)
     stack.cli("cp", ":checkpoints/in put", "out")
     assert (stack.root / "out" / "last").is_symlink()
     assert (stack.root / "out" / "last").read_bytes() == weights

@@ -3,17 +3,20 @@
 import json
 
 import pytest
+from support.waiting import until
 
 from trainstack.errors import TrainstackError
 from trainstack.launch.receipt import Receipt
 from trainstack.targets import open_target
 
 
+@pytest.mark.every_target
 def test_the_verbs(stack, repo):
     stack.set({"run.repo": repo.url, "run.nodes": 2})
     rendered = json.loads(stack.cli("render", "--json"))
     name = stack.launch({})
     stack.await_starts(name, 2)
+    until(lambda: stack.status()["state"] == "running", "its record to say so", every=1)
     receipt = Receipt.parse(stack.outputs()["receipt"])
     target = open_target(receipt.location)
     run = target.observe(name)
@@ -30,13 +33,17 @@ def test_the_verbs(stack, repo):
 
     stack.await_output(name, "hello")
     with target.store(run.spec) as store:
+        until(lambda: store.read_log(0, 0, None)[1], "the log")
         assert store.read_log(0, 0, None) == (18, b"hello from node 0\n")
         assert store.read_log(0, 18, None) == (18, b"")
-    assert name in [one for machine in target.capacity().machines for one in machine.runs]
-    assert (
-        stack.cli("exec", "--node", "1", name, "--", "sh", "-c", "echo $TRAIN_NODE_RANK; exit 7", code=7)
-        == "1\n"
-    )
+    if target.no_entry:
+        assert "Use `trainstack logs`" in stack.cli("exec", name, "true", code=2)
+        assert "cannot open" in stack.cli("shell", "cpu", code=2)
+        assert ("cpu", 0) in [(pool.profile, pool.waiting) for pool in target.capacity().pools]
+    else:
+        assert name in [one for machine in target.capacity().machines for one in machine.runs]
+        command = ("sh", "-c", "echo $TRAIN_NODE_RANK; exit 7")
+        assert stack.cli("exec", "--node", "1", name, "--", *command, code=7) == "1\n"
 
     for reason in ("the first reason", "the second"):
         target.cancel(name, reason)

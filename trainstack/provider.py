@@ -1,9 +1,10 @@
 """The one dynamic provider.
 
 Stack state names this module and class, so neither may ever move. It holds no state, and its
-properties are versioned text. Its resources are of three kinds:
+properties are versioned text. Its resources are of four kinds:
 
-- "run" stages a run, and on `local` starts it.
+- "run" stages a run, and starts it unless that takes a TrainJob.
+- "secret" keeps a stack's secrets in AWS, where Batch jobs get them.
 - "submission" records that Pulumi has created the run's TrainJob.
 - "stack" comes before any run, so that `destroy` finds those that an interrupted `up` left out.
 """
@@ -12,7 +13,7 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pulumi import dynamic
 
@@ -20,6 +21,9 @@ from .errors import TrainstackError
 from .spec import Location, RunSpec, check_format
 from .targets import open_target
 from .targets.base import RELEASED
+
+if TYPE_CHECKING:
+    from .aws.secrets import StackSecret
 
 Properties = dict[str, Any]
 
@@ -45,9 +49,24 @@ def _plain_errors() -> Iterator[None]:
         raise TrainstackError(str(error)) from None
 
 
+def _secret(props: Properties) -> "StackSecret":
+    from .aws.secrets import StackSecret
+
+    place = _location(props).aws
+    assert place
+    return StackSecret(place, props["name"])
+
+
+def _served(props: Properties) -> list[Location]:
+    location = _location(props)
+    return [
+        location.within(namespace) for namespace in (props.get("namespaces") or location.namespace).split(",")
+    ]
+
+
 def _check_no_guests(props: Properties) -> None:
-    for namespace in filter(None, props.get("namespaces", "").split(",")):
-        runs = open_target(_location(props).within(namespace)).runs()
+    for location in _served(props) if props.get("namespaces") else ():
+        runs = open_target(location).runs()
         if live := [run for run in runs if run.live and run.spec.scope != props["name"]]:
             listed = ", ".join(f"{run.name} ({run.spec.owner})" for run in live)
             raise TrainstackError(
@@ -62,6 +81,11 @@ class Provider(dynamic.ResourceProvider):
         with _plain_errors():
             if props["kind"] == "submission":
                 open_target(_location(props)).mark_submitted(props["name"])
+            elif props["kind"] == "secret":
+                _secret(props).store(props.get("secrets") or {})
+            elif props["kind"] == "stack":
+                for location in _served(props):
+                    open_target(location).open_for_runs()
             elif props.get("spec"):
                 spec = RunSpec.model_validate_json(props["spec"])
                 archive = Path(props["archive"]) if props.get("archive") else None
@@ -69,16 +93,19 @@ class Provider(dynamic.ResourceProvider):
         return dynamic.CreateResult(props["name"], _outputs(props))
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
-        """Only another name or place is another run. The spec, the secrets and this code may change."""
+        """Only another name or place is another run. Its spec, its secrets and this code may change."""
         with _plain_errors():
             old, new = _location(_olds), _location(_news)
+            rotated = _news["kind"] == "secret" and not _secret(_news).holds(_news.get("secrets") or {})
         differs = {"name": _olds["name"] != _news["name"], "location": not old.same_place(new)}
         replaces = [key for key in differs if differs[key]]
-        changed = old != new or _olds.get("namespaces") != _news.get("namespaces")
+        changed = rotated or old != new or _olds.get("namespaces") != _news.get("namespaces")
         return dynamic.DiffResult(bool(replaces) or changed, replaces, delete_before_replace=True)
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
-        """The same cluster has come under another context's name, or a platform serves other teams."""
+        """A secret has changed, the place has another name, or a platform serves other teams."""
+        if _news["kind"] == "secret":
+            self.create(_news)
         return dynamic.UpdateResult(_outputs(_news))
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
@@ -92,6 +119,8 @@ class Provider(dynamic.ResourceProvider):
                 target.cancel(_props["name"], RELEASED)
             elif _props["kind"] == "run":
                 target.release(_props["name"])
+            elif _props["kind"] == "secret":
+                _secret(_props).delete()
             else:
                 _check_no_guests(_props)
                 for run in target.runs(scope=_props["name"]):

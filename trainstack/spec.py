@@ -5,10 +5,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from .errors import UnreadableRecordError
+from .identity import digest
 from .runner.folder import FORMAT
 
 State = Literal["queued", "starting", "running", "succeeded", "failed", "cancelled", "timed-out", "lost"]
 LIVE = ("queued", "starting", "running")
+STACK_TAG = "trainstack:stack"
 
 
 class Stored(BaseModel):
@@ -24,14 +26,58 @@ def check_format(version: object, what: str) -> None:
         )
 
 
+class AwsPlace(Stored):
+    """A platform in an AWS account, and the names of what it has there. Stored data depends on them."""
+
+    account: str
+    region: str
+    name: str
+    profile: str = ""
+    partition: str = "aws"
+
+    @property
+    def prefix(self) -> str:
+        return f"trainstack-{self.name}"
+
+    @property
+    def path(self) -> str:
+        return f"/trainstack/{self.name}"
+
+    @property
+    def bucket(self) -> str:
+        return f"{self.prefix}-{digest(self.account, self.region, length=12)}"
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return {STACK_TAG: self.name}
+
+    @property
+    def cluster_arn(self) -> str:
+        return self.arn("eks", f"cluster/{self.prefix}")
+
+    def named(self, own: str) -> str:
+        """No platform's name has an underscore, so `named("*")` matches no other platform's things."""
+        return f"{self.prefix}_{own}"
+
+    def role(self, purpose: str) -> str:
+        return self.named(f"{self.region}_{purpose}")
+
+    def role_arn(self, purpose: str) -> str:
+        return self.arn("iam", f"role/{self.role(purpose)}")
+
+    def arn(self, service: str, resource: str) -> str:
+        return f"arn:{self.partition}:{service}:{self.region * (service != 'iam')}:{self.account}:{resource}"
+
+
 class Location(Stored):
     """Where a stack's runs are. It holds no credentials."""
 
-    target: Literal["local", "kubernetes"]
+    target: Literal["local", "kubernetes", "batch"]
     home: str = ""
     context: str = ""
     namespace: str = ""
     cluster: str = ""  # the UID of kube-system, where it may be read
+    aws: AwsPlace | None = None
 
     def same_place(self, other: "Location") -> bool:
         known = self.cluster and other.cluster
@@ -43,6 +89,8 @@ class Location(Stored):
         return self.model_copy(update={"namespace": namespace})
 
     def __str__(self) -> str:
+        if self.aws and self.target == "batch":
+            return f"Batch platform {self.aws.name} in {self.aws.region}"
         return self.home if self.target == "local" else f"namespace {self.namespace} of {self.context}"
 
 
@@ -62,11 +110,26 @@ class CodeSpec(Stored):
         return f"{self.url} ({branch}{self.commit[:10]}{' with uncommitted work' if self.modified else ''})"
 
 
-class PodSpec(Stored):
-    """What a run uses of a Kubernetes platform."""
+class Placement(Stored):
+    """What a run uses of a platform."""
 
     namespace: str
     platform: str  # the scope of the stack that provides it
+    needs: tuple[str, ...]  # what the platform owns and may not remove under this run
+
+
+class JobSpec(Placement):
+    """On Batch."""
+
+    queue: str
+    vcpus: int
+    neurons: int
+    secrets: tuple[str, ...]  # the scopes of the stacks whose secrets it gets
+
+
+class PodSpec(Placement):
+    """On Kubernetes."""
+
     claims: dict[str, str]  # by mount: data, checkpoints, cache, s3
     service_account: str
     secrets: tuple[str, ...]
@@ -78,7 +141,8 @@ class PodSpec(Stored):
     one_zone: bool
     queue: str | None
     priority_class: str | None
-    needs: tuple[str, ...]  # what the platform owns and may not remove under this run
+    efa: int  # interfaces
+    copies: bool  # its record and metrics are copied to /s3
 
 
 class RunSpec(Stored):
@@ -113,7 +177,12 @@ class RunSpec(Stored):
     price_per_hour: float | None  # for all nodes
     resume_from: str | None
     idle_limit: int | None  # seconds; only a `trainstack shell` has one
-    pod: PodSpec | None
+    pod: PodSpec | None = None
+    job: JobSpec | None = None
+
+    @property
+    def placement(self) -> Placement | None:
+        return self.pod or self.job
 
     @property
     def commit(self) -> str | None:

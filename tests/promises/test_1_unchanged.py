@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from support.repos import ROOT
 
 
@@ -29,6 +30,7 @@ def test_nothing_that_moves_by_itself_touches_a_run(stack, repo):
     assert stack.finish(name)["attempts"] == 1
 
 
+@pytest.mark.every_target
 def test_an_edited_folder_and_a_rotated_secret_leave_the_run_alone(stack, repo):
     stack.set({"secrets.TOKEN": "first-value"}, how="--secret")
     name = stack.launch({"run.repo": repo.path})
@@ -54,7 +56,7 @@ def test_an_upgrade_neither_restarts_a_run_nor_breaks_destroy(stack, repo):
         ("trainstack/runner/node.py", "POLL = 0.1", "POLL = 0.2"),
         ("trainstack/provider.py", "    serialize_as", "    newer = True\n    serialize_as"),
         ("trainstack/targets/kubernetes/manifests.py", "RUNNER_SHARE = 15", "RUNNER_SHARE = 16"),
-        ("trainstack/spec.py", "    pod: PodSpec | None\n", "    pod: PodSpec | None\n    added: int = 1\n"),
+        ("trainstack/spec.py", "    retries: int\n", "    retries: int\n    added: int = 1\n"),
         (
             "components/program.py",
             "def main() -> None:\n",

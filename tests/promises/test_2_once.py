@@ -2,9 +2,11 @@
 
 import shutil
 
+import pytest
 from support.waiting import until
 
 
+@pytest.mark.every_target
 def test_finished_killed_and_hand_deleted_runs_stay_so(stack, repo):
     stack.launch(
         {"defaults.repo": repo.url, **{f"runs.{id}.name": id for id in ("done", "killed", "deleted")}}
@@ -52,6 +54,7 @@ def test_a_run_whose_record_was_deleted_by_hand_is_not_launched_again(stack):
         assert "an earlier run of the same name" in stack.wait(code=1)["reason"]
 
 
+@pytest.mark.every_target
 def test_an_interrupted_up_repeated_leaves_one_job(stack, repo):
     stack.set({"run.repo": repo.url})
     stack.crash_during_up(stack.has_record)
@@ -83,6 +86,7 @@ def test_a_run_that_the_state_missed_is_guarded_adopted_and_destroyed(stack, rep
     assert len(stack.starts(name)) == 1
 
 
+@pytest.mark.every_target
 def test_unreachable_never_counts_as_gone(stack, repo):
     name = stack.start(repo)
     with stack.outage():

@@ -6,6 +6,7 @@ import pytest
 
 
 @pytest.mark.each_trainer
+@pytest.mark.every_target
 def test_changing_or_dropping_a_live_run_needs_its_name(stack, repo):
     name = stack.start(repo)
     stack.set({"run.env.RATE": "0.1", "run.replace": "another-run"})
@@ -55,6 +56,7 @@ def test_pulumis_own_replace_is_consent(stack, repo):
     stack.unchanged()
 
 
+@pytest.mark.every_target
 def test_destroy_ends_a_script_that_ignores_sigterm(stack):
     command = 'trap "" TERM; (setsid sleep 600 &); echo x >> "$TRAIN_CHECKPOINT_DIR/starts"; sleep 600'
     name = stack.launch({"run.command": command, "run.grace": "2s", "run.nodes": 2})

@@ -6,6 +6,7 @@ import pytest
 
 
 @pytest.mark.each_trainer
+@pytest.mark.every_target
 def test_destroy_stops_the_run_keeps_its_data_and_the_next_up_finds_it(stack, repo):
     name = stack.start(repo, setup='echo "$TRAIN_RUN_NAME" >> "$TRAIN_DATA_DIR/seen"')
     claims = stack.kube.list("pvc") if stack.target == "kubernetes" else []

@@ -7,6 +7,7 @@ import hashlib
 import psutil
 import pytest
 from support.git_server import serve
+from support.waiting import until
 
 CANARY = "canary-7f3a9c1e5b"
 REPO_TOKEN = "repo-token-4d8e2b6a"
@@ -25,6 +26,7 @@ def command_lines():
 
 
 @pytest.mark.each_trainer
+@pytest.mark.every_target
 def test_a_secret_reaches_the_job_and_nothing_else(stack, repo):
     leak = """set -x; echo "key=$KEY"; printf %s "$KEY" | base64; printf %s "$KEY" | sha256sum; env; set +x"""
     stack.set({"secrets.KEY": CANARY}, how="--secret")
@@ -36,7 +38,7 @@ def test_a_secret_reaches_the_job_and_nothing_else(stack, repo):
     name = stack.outputs()["run"]
     stack.await_starts(name, 1)
 
-    log = stack.cli("logs")
+    log = until(lambda: "hello" in (text := stack.cli("logs")) and text, "the log", every=1)
     assert hashlib.sha256(CANARY.encode()).hexdigest() in log
     assert "key=[secret]" in log
     assert "PULUMI_CONFIG" not in log
@@ -46,6 +48,8 @@ def test_a_secret_reaches_the_job_and_nothing_else(stack, repo):
             stack.kube("get", "trainjobs,trainingruntimes,jobsets,pods,configmaps,events", "-o", "yaml")
         )
         seen.append(stack.kube("logs", stack.kube.pod(name)))
+    if stack.target == "batch":
+        seen.append(repr([stack.holder.definitions, stack.has_record()]))
     for folder in (stack.root / "stacks", stack.root / ".trainstack", stack.runs, stack.tmp / "home"):
         seen += [path.read_text(errors="replace") for path in folder.rglob("*") if path.is_file()]
     for text in seen:

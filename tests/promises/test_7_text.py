@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 SHOW = """\
 import json, os, sys
 with open(os.environ["TRAIN_CHECKPOINT_DIR"] + "/seen.json", "w") as file:
@@ -11,6 +13,7 @@ HOSTILE = "$(touch pwned) `touch pwned` $(HOME) $$ ${HOME} 'a\" \\n\nb; é {{x}}
 NUMBER_LIKE = ["1234567", "0123456", "1e-4", "1.10", "true", '{"a": 1.50}', ""]
 
 
+@pytest.mark.every_target
 def test_values_and_paths_arrive_as_typed(stack, repo):
     script, config = "my $(touch pwned) dir/-it's.py", "con figs/a;b.yaml"
     repo.commit({script: SHOW, config: "", "gpu.yaml": ""})

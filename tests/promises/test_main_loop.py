@@ -8,6 +8,7 @@ from support.repos import ROOT
 
 
 @pytest.mark.each_trainer
+@pytest.mark.every_target
 def test_the_three_lines_train_the_example(stack, repo):
     commit = repo.hold_example("digits")
     stack.use_torch()
@@ -45,6 +46,7 @@ def test_the_three_lines_train_the_example(stack, repo):
 
 @pytest.mark.bed
 @pytest.mark.each_trainer
+@pytest.mark.every_target
 def test_two_nodes_train_together_and_resume_when_one_is_evicted(stack):
     stack.use_torch()
     settings = {"framework": "torch", "nodes": 2, "env.STEP_SECONDS": 0.04, "repo": ROOT / "examples" / "ddp"}
@@ -85,6 +87,7 @@ def test_an_interrupted_run_resumes_on_its_commit_though_the_branch_has_moved(st
 
 
 @pytest.mark.each_trainer
+@pytest.mark.every_target
 def test_failures_retries_and_timeouts_end_as_configured(stack):
     count = 'echo x >> "$TRAIN_CHECKPOINT_DIR/starts"; '
     runs = {

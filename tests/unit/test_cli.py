@@ -132,7 +132,7 @@ def test_a_runs_text_cannot_drive_the_terminal(cli, submit):
 
 def test_profiles_lists_the_good_and_reports_the_broken(cli, tmp_path):
     names = [profile["name"] for profile in json.loads(cli("profiles", "--json"))]
-    assert names == ["cpu", "gpus", "gpum", "h100", "gpul", "a100", "a100-80"]
+    assert names == ["cpu", "inf1", "inf2", "gpus", "trn1", "gpum", "h100", "gpul", "a100", "a100-80"]
     (tmp_path / "Pulumi.yaml").write_text(scaffold.PROJECT)
     (tmp_path / "profiles").mkdir()
     (tmp_path / "profiles" / "bad.yaml").write_text("gpu_request: many")
@@ -142,7 +142,14 @@ def test_profiles_lists_the_good_and_reports_the_broken(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("example", "last"), [("local", "LocalProcess"), ("kubernetes", "TrainJob"), ("karpenter", "TrainJob")]
+    ("example", "last"),
+    [
+        ("local", "LocalProcess"),
+        ("kubernetes", "TrainJob"),
+        ("karpenter", "TrainJob"),
+        ("eks", "TrainJob"),
+        ("batch", "SubmitJob"),
+    ],
 )
 def test_every_example_stack_renders_without_a_cluster(cli, example, last):
     text = cli("render", "--stack", f"example-{example}", cwd=ROOT / "docs")

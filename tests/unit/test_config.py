@@ -134,7 +134,7 @@ def test_no_message_shows_a_secret(settings):
     assert "hunter2" not in said
 
 
-CLEAN = "config:\n  trainstack:run:\n    repo: a/b\n    ref: 0123456\n  aws:region: x\n"
+CLEAN = "config:\n  trainstack:run:\n    repo: a/b\n    ref: 0123456\n  other:key: x\n"
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 )
 def test_the_reference_is_complete(page, names):
     text = (ROOT / "docs" / page).read_text()
-    assert [name for name in names if f"`{name}`" not in text] == []
+    assert [name for name in names if not re.search(f"`{re.escape(name)}[`.]", text)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

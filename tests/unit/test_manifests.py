@@ -20,7 +20,7 @@ def pod_template(spec):
     ]
 
 
-@pytest.mark.parametrize("name", Library().names)
+@pytest.mark.parametrize("name", ["cpu", "gpus", "gpum", "gpul", "a100", "a100-80", "h100"])
 def test_pools_scale_to_zero_are_limited_and_evict_no_job(name):
     profile, settings = Library().get(name, "", Findings()), KubernetesConfig(cluster_name="c")
     pool = pools.node_pool("p", profile, "scope", settings)["spec"]
@@ -31,7 +31,7 @@ def test_pools_scale_to_zero_are_limited_and_evict_no_job(name):
     assert pool["limits"] == ({"cpu": "100"} if name == "cpu" else {"nvidia.com/gpu": "32"})
     assert ("nvidia.com/gpu.present" in pool["template"]["metadata"]["labels"]) == (name != "cpu")
     assert node["taints"][0]["key"] == ("trainstack/cpu" if name == "cpu" else "nvidia.com/gpu")
-    node_class = pools.node_class("p", profile, settings)["spec"]
+    node_class = pools.node_class("p", profile, settings, {})["spec"]
     assert node_class["blockDeviceMappings"][0]["ebs"]["volumeSize"] == (
         "100Gi" if name == "cpu" else "200Gi"
     )

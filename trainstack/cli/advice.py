@@ -25,6 +25,14 @@ STEPS = {
     "script-failed": "trainstack logs --tail 50 {node}{name}",
     "idle": "trainstack shell {profile}",
 }
+# Where Batch has given up on the job, or the keys are others.
+ON_BATCH = {
+    "no-capacity": "launch it again later, or with another {key}.profile; see also batch.capacityWait",
+    "pool-limit": "raise max_gpus (max_cpus without GPUs) in profile {profile}, and launch it again",
+    "image-pull": "correct {key}.image; it must be public or in ECR",
+    "missing-secret": "`pulumi up` stores the secrets again; then change {key}.attempt",
+    "mount-failed": "run `pulumi up --refresh` on the platform; then change {key}.attempt",
+}
 
 
 def next_step(run: Status) -> str:
@@ -32,7 +40,7 @@ def next_step(run: Status) -> str:
     key = "run" if spec.id == "run" or spec.id.startswith("launch-") or spec.idle_limit else f"runs.{spec.id}"
     if run.cause in STEPS:
         _, on_node, rank = run.reason.rpartition(" on node ")
-        return STEPS[run.cause].format(
+        return (STEPS | ON_BATCH if spec.job else STEPS)[run.cause].format(
             key=key,
             name=run.name,
             kill=f"`trainstack kill {run.name}`",

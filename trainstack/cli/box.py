@@ -56,6 +56,8 @@ def enter(
     session: Session, profile: str, idle: int, settings: Mapping[str, str], command: Sequence[str]
 ) -> int:
     session.require_stack()
+    if session.target.no_entry:
+        raise TrainstackError(session.target.no_entry)
     if not session.note or session.note.receipt.role == "platform":
         raise TrainstackError("A box needs a stack that can launch. Select one, and run `pulumi up` first.")
     target = session.target

@@ -16,6 +16,7 @@ def profile_json(profile: Profile) -> Json:
         "description": profile.description,
         "instance_types": list(profile.instance_types),
         "gpus": profile.gpus,
+        "neurons": profile.machines[0].neurons if profile.machines else 0,
         "gpu_model": profile.machines[0].gpu_model if profile.machines else "",
         "cpu": profile.cpu,
         "memory": show_mebibytes(profile.memory),
@@ -32,7 +33,7 @@ def print_profiles(profiles: Sequence[Profile]) -> None:
         prices = dict.fromkeys(
             f"{one[key]:.2f}" for key in ("price_per_hour", "max_price_per_hour") if one[key] is not None
         )
-        gpus = f"{one['gpus']} {one['gpu_model']}".strip() if one["gpus"] else "-"
+        gpus = f"{count} {one['gpu_model']}".strip() if (count := one["gpus"] or one["neurons"]) else "-"
         sizes = (f"{one['cpu']:g}", one["memory"], one["shm"])
         rows.append((one["name"], gpus, *sizes, "-".join(prices) or "?", " ".join(one["instance_types"])))
     table(("PROFILE", "GPUS", "CPU", "MEMORY", "SHM", "$/HOUR", "INSTANCES"), rows)
@@ -58,7 +59,7 @@ def print_capacity(capacity: Capacity) -> None:
             one.name,
             one.state,
             one.instance_type,
-            f"{one.gpus_in_use}/{one.gpus}" if one.gpus else None,
+            f"{_shown(one.gpus_in_use)}/{one.gpus}" if one.gpus else None,
             f"{one.price_per_hour:.2f}" if one.price_per_hour else None,
             " ".join(one.runs),
         )

@@ -27,7 +27,6 @@ def purge_run(target: Target, run: Status, ask: Callable[[], None]) -> None:
             print(f"  {label:<23}{show_files(*amount)}")
         ask()
         in_use = {one.spec.code.digest for one in target.runs() if one.spec.code and one.name != run.name}
-        archives = [store.archives / f"{code.digest}.tar.gz"] if code and code.digest not in in_use else []
-        store.remove(*archives, folder.path)
+        store.purge(f"{code.digest}.tar.gz" if code and code.digest not in in_use else None)
     target.forget(run.name)
     print(f"{run.name} is deleted.")

@@ -25,8 +25,8 @@ def resolve_runs(
     session: Session, loaded: Loaded, findings: Findings
 ) -> tuple[Site, list[tuple[RunSpec, Path | None]]]:
     project, stack = session.require_stack()
-    earlier, seen = (session.note.receipt, session.note.layout) if session.note else (None, None)
-    site = find_site(loaded.config, project, stack, findings, earlier, connect=False, seen=seen)
+    earlier = session.note.receipt if session.note else None
+    site = find_site(loaded.config, project, stack, findings, earlier, connect=False, note=session.note)
     launched = {(run.id, run.fingerprint): run.name for run in (earlier.runs if earlier else ())}
     resolved = []
     for request in loaded.requests:

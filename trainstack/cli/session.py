@@ -67,7 +67,7 @@ class Session:
 
     @cached_property
     def owner(self) -> str:
-        from ..launch.site import current_owner
+        from ..launch.locating import current_owner
 
         try:
             config = self.config(Findings()).config
@@ -107,7 +107,7 @@ class Session:
         return ", ".join(str(target.location) for target in self.targets)
 
     def target_of(self, run: Status) -> Target:
-        namespace = run.spec.pod.namespace if run.spec.pod else None
+        namespace = run.spec.placement.namespace if run.spec.placement else None
         return next((one for one in self.targets if one.location.namespace == namespace), self.target)
 
     def runs(self) -> list[Status]:
@@ -120,14 +120,18 @@ class Session:
             return open_target(self.note.receipt.location)
         if not self.stack:
             return open_target(Location(target="local", home=str(home())))
-        from ..launch.site import locate
+        from ..launch.locating import Locator, current_owner
 
         findings = Findings()
         config = self.config(findings).config
         # A mistake in a run's keys must not keep anyone from finding and killing runs.
-        findings.problems = [one for one in findings.problems if one.key.startswith(("target", "kubernetes"))]
+        findings.problems = [
+            one for one in findings.problems if one.key.startswith(("target", "kubernetes", "aws"))
+        ]
         findings.raise_problems()
-        return open_target(locate(config, None, findings, connect=True))
+        return open_target(
+            Locator(config, self.stack, current_owner(config, None), None, None, findings, True).locate()
+        )
 
     def find(self, text: str | None, rank: int = 0) -> Status:
         """The run with this name, unique prefix or pod name; by default the one launched last."""

@@ -34,7 +34,7 @@ def upload_checkpoints(target: Target, run: Status, destination: str) -> None:
 
         def put(name: str, content: IO[bytes]) -> None:
             print(printable(name), file=sys.stderr)
-            s3.upload_fileobj(_Forward(content), bucket, prefix + name)  # type: ignore[arg-type]
+            s3.upload_fileobj(_Forward(content), bucket, prefix + name)
             sent.append(name)
 
         with target.store(run.spec) as store:

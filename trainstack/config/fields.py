@@ -24,6 +24,15 @@ def whole(least: int, most: int) -> BeforeValidator:
     return BeforeValidator(partial(units.whole, least=least, most=most))
 
 
+def between(least: int, most: int, allowed: str) -> AfterValidator:
+    def check(value: int) -> int:
+        if not least <= value <= most:
+            raise InvalidError("out of range", f"use {allowed}.")
+        return value
+
+    return AfterValidator(check)
+
+
 def one_of(*choices: str, later: tuple[str, ...] = ()) -> BeforeValidator:
     def choose(value: object) -> str:
         word = str(value).strip().lower()
@@ -83,7 +92,7 @@ def _items(value: object) -> object:
     return tuple(dict.fromkeys(item.strip() for item in items if item.strip()))
 
 
-def _lower(value: str) -> str:
+def lower(value: str) -> str:
     return value.strip().lower()
 
 
@@ -105,10 +114,10 @@ Line = Annotated[
 Word = Annotated[
     str, shaped(r"[^\s\x00-\x1f-][^\s\x00-\x1f]*", "one word", "remove spaces and leading dashes.")
 ]
-Lower = Annotated[str, shaped(r"\w[\w.-]*", "a name", "use letters, digits, dots and dashes.", _lower)]
+Lower = Annotated[str, shaped(r"\w[\w.-]*", "a name", "use letters, digits, dots and dashes.", lower)]
 Image = Annotated[str, shaped(r"\w[\w./:@-]*", "an image", "write it like pytorch/pytorch:TAG.")]
-Label = Annotated[str, shaped(LABEL, "a Kubernetes name", NAME_FIX, _lower)]
-ObjectName = Annotated[str, shaped(rf"{LABEL}(\.{LABEL})*", "a Kubernetes name", NAME_FIX, _lower)]
+Label = Annotated[str, shaped(LABEL, "a Kubernetes name", NAME_FIX, lower)]
+ObjectName = Annotated[str, shaped(rf"{LABEL}(\.{LABEL})*", "a Kubernetes name", NAME_FIX, lower)]
 
 
 def explain(error: ValidationError) -> list[tuple[tuple[str, ...], InvalidError]]:

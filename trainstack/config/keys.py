@@ -13,7 +13,7 @@ from .sources import Retyped, Secret, decode
 Key = tuple[str, ...]
 Value = str | Secret
 
-LATER = ("sweep", "cache", "batch", "slurm")
+LATER = ("sweep", "cache", "slurm")
 PLACEHOLDERS = {
     "env": "<VAR>",
     "secrets": "<VAR>",

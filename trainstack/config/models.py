@@ -21,15 +21,16 @@ from .fields import (
     Text,
     Variable,
     Word,
+    between,
     key,
+    lower,
     one_of,
     shaped,
     whole,
 )
 
-Addon = Annotated[
-    Literal["trainer", "karpenter", "nvidia", "kueue"], one_of("trainer", "karpenter", "nvidia", "kueue")
-]
+ADDONS = ("trainer", "karpenter", "nvidia", "kueue", "efa")
+Addon = Annotated[Literal["trainer", "karpenter", "nvidia", "kueue", "efa"], one_of(*ADDONS)]
 RunId = Annotated[
     str,
     shaped(r"(?!run$)[A-Za-z0-9][\w-]{0,62}", "a run's id", "use letters, digits, - and _, but not `run`."),
@@ -41,7 +42,28 @@ Bucket = Annotated[
     str, shaped(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "a bucket's name", "give the name alone, without s3://.")
 ]
 Prefix = Annotated[str, shaped(r"[\w./=-]+", "a key prefix", "write it like datasets/2026/.")]
-Subject = Annotated[str, shaped(r"(user|group):.+", "a user or group", "write user:NAME or group:NAME.")]
+PRINCIPAL = r"arn:aws[a-z-]*:iam::\d{12}:(user|role)/[\w+=.@/-]+"
+Subject = Annotated[
+    str,
+    shaped(rf"(user|group):.+|{PRINCIPAL}", "a user or group", "write user:NAME, group:NAME or an IAM ARN."),
+]
+Principal = Annotated[
+    str, shaped(PRINCIPAL, "an IAM user or role", "write it like arn:aws:iam::123456789012:role/NAME.")
+]
+Policy = Annotated[
+    str, shaped(r"arn:aws[a-z-]*:iam::(\d{12}|aws):policy/[\w+=.@/-]+", "an IAM policy", "give its ARN.")
+]
+Subnet = Annotated[str, shaped(r"subnet-[0-9a-f]+", "a subnet's id", "write it like subnet-0123abcd.", lower)]
+Region = Annotated[str, shaped(r"[a-z]{2}(-[a-z]+)+-\d", "a region", "write it like us-east-1.", lower)]
+PlatformName = Annotated[
+    str,
+    shaped(
+        r"[a-z]([a-z0-9-]{0,22}[a-z0-9])?",
+        "a platform's name",
+        "use up to 24 letters, digits and dashes.",
+        lower,
+    ),
+]
 Names = Annotated[tuple[ObjectName, ...], AS_LIST]
 Count = Annotated[int, whole(0, 1_000_000)]
 
@@ -111,11 +133,11 @@ class KubernetesConfig(Section):
         "a context in your kubeconfig", otherwise="the current one at the first `up`, kept from then on"
     )
     namespace: Label = key("where the runs are; made if it is missing", "trainstack")
-    cluster: Annotated[Literal["existing"], one_of("existing", later=("eks", "gke"))] = key(
-        "the cluster exists already", "existing"
+    cluster: Annotated[Literal["existing", "eks"], one_of("existing", "eks", later=("gke",))] = key(
+        "`existing`, or `eks`, which the stack makes", "existing"
     )
     install: Annotated[tuple[Addon, ...], AS_LIST] = key(
-        "any of `trainer`, `karpenter`, `nvidia` and `kueue`", ()
+        "any of `trainer`, `karpenter`, `nvidia`, `kueue` and `efa`", ()
     )
     storage_class: ObjectName | None = key("for the stack's own claims", otherwise="the cluster's default")
     claims: Claims = Field(default_factory=Claims)
@@ -128,7 +150,7 @@ class KubernetesConfig(Section):
         "any small image with `python3`, to reach files on the claims", "python:3.12.11-slim-bookworm"
     )
     launchers: Annotated[tuple[Subject, ...], AS_LIST] = key(
-        "who may launch in every namespace of a platform, as `user:NAME` or `group:NAME`",
+        "who may launch in all of a platform, as `user:NAME`, `group:NAME` or, on EKS, an IAM ARN",
         ("group:trainstack-launchers",),
     )
     cluster_name: Word | None = key("the EKS cluster's name; turns on node pools")
@@ -138,6 +160,45 @@ class KubernetesConfig(Section):
         "an existing node class, as `NAME` or `GROUP/KIND/NAME`; also turns on node pools"
     )
     interruption_queue: Word | None = key("the SQS queue, when the stack installs Karpenter")
+
+
+class AwsConfig(Section):
+    region: Region | None = key(
+        "where the platform is", otherwise="your login's at the first `up`, kept from then on"
+    )
+    profile: Line | None = key("a profile in your AWS config", otherwise="your present login")
+    name: PlatformName | None = key(
+        "the platform's name, which tags its storage; a `run` stack on Batch gives it",
+        otherwise="the stack's name, and for `solo` a digest of the owner",
+    )
+    zones: Annotated[tuple[Label, ...], AS_LIST] = key(
+        "the zones of the stack's own VPC", (), "all that EKS can use"
+    )
+    subnets: Annotated[tuple[Subnet, ...], AS_LIST] = key(
+        "existing private subnets with a way out", (), "a new VPC"
+    )
+    admins: Annotated[tuple[Principal, ...], AS_LIST] = key(
+        "IAM users and roles that administer EKS, besides its creator", ()
+    )
+    launchers: Annotated[tuple[Principal, ...], AS_LIST] = key(
+        "IAM users and roles that may launch on a platform", ()
+    )
+    policies: Annotated[tuple[Policy, ...], AS_LIST] = key(
+        "IAM policies for the jobs, as for a dataset's bucket", ()
+    )
+    eks_version: Annotated[str, shaped(r"1\.\d\d", "a Kubernetes release", "write it like 1.35.")] | None = (
+        key("the cluster's Kubernetes release", otherwise="`1.35` at first, and never upgraded")
+    )
+
+
+class BatchConfig(Section):
+    helper_image: Image = key(
+        "any small image with `python3`, to reach files",
+        "public.ecr.aws/docker/library/python:3.12.11-slim-bookworm",
+    )
+    capacity_wait: Annotated[Seconds, between(600, 86400, "from 10m to 24h")] = key(
+        "how long a job may wait while EC2 has no such instance", 4 * 3600, "`4h`"
+    )
 
 
 class S3Config(Section):
@@ -173,27 +234,41 @@ class QuotaConfig(Section):
 
 class StackConfig(Section):
     target: Annotated[
-        Literal["local", "kubernetes"], one_of("local", "kubernetes", later=("batch", "slurm"))
-    ] = key("`local` or `kubernetes`", "local")
+        Literal["local", "kubernetes", "batch"], one_of("local", "kubernetes", "batch", later=("slurm",))
+    ] = key("`local`, `kubernetes` or `batch`", "local")
     role: Annotated[Literal["solo", "platform", "run"], one_of("solo", "platform", "run")] = key(
         "`solo`: one person's platform and runs. `platform`: shared, protected, no runs. "
         "`run`: runs on what a `platform` stack owns",
         "solo",
     )
     owner: Line | None = key(
-        "who is launching", otherwise="`$LAUNCHER_ID`, else the stack's recorded owner, else user@host"
+        "who is launching",
+        otherwise="`$LAUNCHER_ID`, else the recorded owner, else the AWS caller on AWS, else user@host",
     )
     budget: Dollars | None = key(
         "US dollars that the stack's live runs may cost together, at worst. "
         "On a platform, the cap of each `run` stack"
     )
     profiles: Annotated[tuple[Lower, ...], AS_LIST] = key(
-        "which profiles get node pools, and which a platform offers", (), otherwise="all"
+        "which profiles get node pools or queues, and which a platform offers",
+        (),
+        otherwise="all that suit the target",
     )
     secrets: dict[Variable, Text] = key("set with `--secret`; reaches the job as `$VAR`", {}, repr=False)
     kubernetes: KubernetesConfig = Field(default_factory=KubernetesConfig)
+    aws: AwsConfig = Field(default_factory=AwsConfig)
+    batch: BatchConfig = Field(default_factory=BatchConfig)
     volumes: VolumesConfig = Field(default_factory=VolumesConfig)
     quota: QuotaConfig = Field(default_factory=QuotaConfig)
     run: RunConfig = Field(default_factory=RunConfig)
     runs: dict[RunId, RunConfig] = key("further runs, independent of `run`", {})
     defaults: RunConfig = Field(default_factory=RunConfig)
+
+    @property
+    def makes_eks(self) -> bool:
+        """To a `run` stack, every cluster is one that exists."""
+        return self.target == "kubernetes" and self.kubernetes.cluster == "eks" and self.role != "run"
+
+    @property
+    def on_aws(self) -> bool:
+        return self.target == "batch" or self.makes_eks

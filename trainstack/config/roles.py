@@ -1,4 +1,4 @@
-"""Which keys each role of stack may set."""
+"""Which keys suit which kind of stack."""
 
 from collections.abc import Iterable
 
@@ -6,25 +6,42 @@ from ..errors import Findings
 from .keys import Key
 from .models import StackConfig
 
-A_RUN_STACKS_OWN = ("context", "namespace", "cluster", "secrets", "imagePullSecrets", "serviceAccount")
+A_RUN_STACKS_OWN = {
+    "kubernetes": ("context", "namespace", "cluster", "secrets", "imagePullSecrets", "serviceAccount"),
+    "aws": ("region", "profile", "name"),
+}
+THE_PLATFORMS = ("profiles", "volumes", "quota", "batch", *A_RUN_STACKS_OWN)
+MADE_WITH_EKS = (
+    "context",
+    "clusterName",
+    "nodeRole",
+    "nodeClass",
+    "interruptionQueue",
+    "storageClass",
+    "claims",
+)
 
 
-def _refusal(role: str, key: Key) -> tuple[str, str] | None:
+def _refusal(config: StackConfig, key: Key) -> tuple[str, str] | None:
+    role = config.role
     if role == "platform" and key[0] in ("run", "runs", "defaults") and key[-1] != "replace":
         return "a platform stack launches no runs", "launch from a stack whose role is run."
-    if role == "run" and (
-        key[0] in ("profiles", "volumes", "quota")
-        or (key[0] == "kubernetes" and key[1] not in A_RUN_STACKS_OWN)
-    ):
+    if role == "run" and key[0] in THE_PLATFORMS and key[-1] not in A_RUN_STACKS_OWN.get(key[0], ()):
         return "the platform decides this", "remove it here, and set it in the platform stack."
-    if role == "solo" and (key[0] == "quota" or key == ("kubernetes", "launchers")):
+    if role == "solo" and (key[0] == "quota" or key[1:] == ("launchers",)):
         return "it is for a shared platform", "remove it, or set role to platform."
+    if config.target == "batch" and key[0] == "quota":
+        return "Batch has no team quotas", "remove it; max_gpus in a profile limits its queue."
+    if config.makes_eks and (key[0] == "volumes" or (key[0] == "kubernetes" and key[1] in MADE_WITH_EKS)):
+        return "with kubernetes.cluster eks, the stack decides this", "remove it."
     return None
 
 
 def check_role(config: StackConfig, keys: Iterable[Key], findings: Findings) -> None:
     if config.role != "solo" and config.target == "local":
-        findings.add("role", config.role, "only a cluster can be shared", "set target to kubernetes.")
+        findings.add(
+            "role", config.role, "this machine cannot be shared", "set target to kubernetes or batch."
+        )
     for key in keys:
-        if refusal := _refusal(config.role, key):
+        if refusal := _refusal(config, key):
             findings.add(".".join(key), None, *refusal)

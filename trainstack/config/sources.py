@@ -9,6 +9,9 @@ from typing import Any
 from .. import yamlfile
 from ..errors import ConfigError, Problem
 
+# Ignoring these would mean another cluster or account than the user thinks.
+PROVIDERS_KEYS = {"kubernetes:context", "aws:region", "aws:profile"}
+
 
 @dataclass(frozen=True)
 class Secret:
@@ -42,8 +45,8 @@ def decode(text: str) -> Any:
 
 def _ours(config: Mapping[str, Any], project: str) -> dict[str, Any]:
     keys = {str(key).removeprefix(f"{project}:"): value for key, value in config.items()}
-    if "kubernetes:context" in keys:  # the provider's own key; ignoring it would mean another cluster
-        keys.setdefault("kubernetes.context", keys["kubernetes:context"])
+    for theirs in PROVIDERS_KEYS & keys.keys():
+        keys.setdefault(theirs.replace(":", "."), keys[theirs])
     return {key: value for key, value in keys.items() if ":" not in key}
 
 

@@ -25,6 +25,8 @@ class Machine:
     gpus: int
     gpu_model: str
     price: float | None
+    neurons: int = 0  # Inferentia or Trainium devices
+    efa: int = 0  # network interfaces
 
     def holds(self, cpu: float, memory: int, gpus: int) -> bool:
         return cpu <= self.usable_cpu and memory <= self.usable_memory and gpus <= self.gpus
@@ -47,6 +49,8 @@ def catalogue() -> dict[str, Machine]:
                 gpus=int(row["gpus"]),
                 gpu_model=row["gpu_model"],
                 price=float(row["usd_per_hour"]),
+                neurons=int(row["neurons"]),
+                efa=int(row["efa"]),
             )
             for row in csv.DictReader(file)
         }

@@ -47,6 +47,21 @@ class Profile:
     def has_gpus(self) -> bool:
         return self.gpus > 0 or any(machine.gpus for machine in self.machines)
 
+    @property
+    def has_neurons(self) -> bool:
+        return any(machine.neurons for machine in self.machines)
+
+    @property
+    def disk_gib(self) -> int:
+        return -(-self.disk // 1024)
+
+    def efa(self, gpus: int) -> int:
+        """The interfaces for a pod with this many GPUs. It gets them only if it has its machine to itself."""
+        whole = [
+            machine.efa if machine.gpus == gpus else 0 for machine in self.machines if machine.gpus >= gpus
+        ]
+        return min(whole, default=0) if gpus else 0
+
     def prices(self, cpu: float, memory: int, gpus: int) -> list[float]:
         """Dollars an hour for each machine that could be rented for this request, cheapest first."""
         if self.price is not None:

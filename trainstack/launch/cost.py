@@ -31,7 +31,7 @@ def describe_launch(spec: RunSpec) -> str:
     what = (spec.script or ("a shell" if spec.idle_limit else "its command")) + (
         f" from {spec.code}" if spec.code else ""
     )
-    if spec.pod is None:
+    if spec.target == "local":
         return f"Will launch {spec.name}: {what}, on this machine."
     where = f"{spec.nodes} x {spec.profile} ({describe(spec.cpu, spec.memory, spec.gpus)})"
     return f"Will launch {spec.name}: {what}, on {where}.\n{_estimate(spec)}"

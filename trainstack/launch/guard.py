@@ -21,12 +21,12 @@ def refusal(run: Status, cause: str, *more_ways: str) -> str:
 
 def lost_needs(run: Status, site: Site) -> str | None:
     """Why the update would take the platform from under a run that stays."""
-    pod = run.spec.pod
-    if not (pod and run.live and run.submitted and pod.platform == site.scope):
+    used = run.spec.placement
+    if not (used and run.live and run.submitted and used.platform == site.scope):
         return None
-    layout = next((one for one in site.layouts if one.namespace == pod.namespace), None)
+    offer = next((one for one in site.offers if one.namespace == used.namespace), None)
     lost = (
-        [need for need in pod.needs if need not in layout.provides()] if layout else [f"team {pod.namespace}"]
+        [need for need in used.needs if need not in offer.provides()] if offer else [f"team {used.namespace}"]
     )
     owner = "" if run.spec.scope == site.scope else f" from under {run.spec.owner}"
     cause = f"it removes {' and '.join(lost)}{owner}"
@@ -36,7 +36,7 @@ def lost_needs(run: Status, site: Site) -> str | None:
 def guests(site: Site, earlier: Receipt | None) -> Iterable[Status]:
     """The runs of other stacks on this stack's platform."""
     if site.config.role == "platform":
-        names = {*(one.namespace for one in site.layouts), *(earlier.namespaces if earlier else ())}
+        names = {*(one.namespace for one in site.offers), *(earlier.namespaces if earlier else ())}
         for namespace in sorted(names):
             runs = open_target(site.location.within(namespace)).runs()
             yield from (run for run in runs if run.spec.scope != site.scope)

@@ -100,7 +100,7 @@ def _dropping(held: Held, site: Site, wanted: set[str]) -> str | None:
 
 def check_caps(site: Site, new: list[RunSpec], staying: list[Status], findings: Findings) -> None:
     live = [run.spec for run in staying if run.live]
-    platforms = site.layouts[0].budget if site.config.role == "run" else None
+    platforms = site.offer.budget if site.offer and site.config.role == "run" else None
     for whose, cap in (("", site.config.budget), ("the platform's ", platforms)):
         if cap is not None:
             cost.check_cap(cap, whose, live, new, findings)

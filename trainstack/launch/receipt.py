@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from ..aws.ground import Ground
 from ..errors import TrainstackError
 from ..project import Project
 from ..runner import files
 from ..runner.folder import FORMAT
 from ..spec import Location, RunSpec, Stored, check_format
+from ..targets.batch.layout import BatchLayout
 from ..targets.kubernetes.platform import Layout
 
 
@@ -32,6 +34,7 @@ class Receipt(Stored):
     location: Location
     role: str = "solo"
     namespaces: tuple[str, ...] = ()  # those that a platform serves
+    ground: Ground | None = None
     runs: tuple[RunReceipt, ...] = ()
 
     def __str__(self) -> str:
@@ -49,7 +52,7 @@ class Note(Stored):
     """Holds no secret, so the CLI needs neither the stack's lock nor its passphrase."""
 
     receipt: Receipt
-    layout: Layout | None = None
+    offer: Layout | BatchLayout | None = None
     last: str | None = None  # the run launched last
     pending: bool = False  # an update began, and has not written its outputs
 

@@ -9,12 +9,15 @@ from ..code.archive import Contents
 from ..code.remote import UnknownRefError
 from ..code.stage import stage
 from ..config.load import RunRequest
-from ..errors import Findings, InvalidError, nearest, suggest
+from ..errors import Findings, InvalidError, nearest
 from ..hardware.profile import Profile
 from ..identity import fingerprint
 from ..spec import CodeSpec, PodSpec, RunSpec
+from ..targets.batch.layout import BatchLayout
 from ..targets.local_processes import gpu_devices
 from . import resources
+from .batch_platform import place_job
+from .cluster_platform import place_pod
 from .site import Site
 
 DEFAULT_SCRIPTS = ("train.sh", "train.py")
@@ -98,40 +101,6 @@ def _environment(request: RunRequest, profile: Profile, findings: Findings) -> d
     return env
 
 
-def _place(
-    request: RunRequest, profile: Profile, asked: resources.Share, site: Site, findings: Findings
-) -> PodSpec:
-    layout, priority = site.layouts[0], request.config.priority
-    pod = layout.pod(request.config, profile, site.scope)
-    resources.check_quota(request, asked, layout, findings)
-    if priority and priority not in layout.priorities:
-        fix = suggest(priority, layout.priorities) if layout.priorities else "remove it."
-        findings.add(request.key("priority"), priority, "the platform has no such priority", fix)
-    if pod.pool:
-        resources.check_pool_limit(request, profile, asked, findings)
-    elif layout.pools and profile.instance_types:
-        findings.add(
-            request.key("profile"),
-            profile.name,
-            "the stack makes no node pool for it",
-            "add it to `profiles`.",
-        )
-    else:
-        why = (
-            "the stack has no pool (see kubernetes.clusterName)"
-            if layout.features.karpenter
-            else "the cluster has no Karpenter"
-        )
-        labels = ", ".join(f"{key}={value}" for key, value in profile.node_selector.items())
-        findings.warn(
-            f"Profile {profile.name}: {why}, "
-            f"so runs use the profile's own selectors ({labels or 'any node'})."
-        )
-    if request.config.spot and not layout.features.karpenter:
-        findings.warn(f"{request.key('spot')} has no effect on a cluster without Karpenter.")
-    return pod
-
-
 def _on_this_machine(request: RunRequest, asked: resources.Share, findings: Findings) -> resources.Share:
     gpus = min(asked.gpus, len(gpu_devices()) // request.config.nodes) if asked.gpus else 0
     if gpus < asked.gpus:
@@ -184,9 +153,12 @@ def resolve(
     if profile is None:
         return None
     asked = resources.share(request, profile, findings)
-    pod, price = None, None
+    pod, job = None, None
     if site.layout:
-        pod = _place(request, profile, asked, site, findings)
+        pod = place_pod(request, profile, asked, site.layout, site.scope, findings)
+    elif isinstance(site.offer, BatchLayout) and site.location.aws:
+        job = place_job(request, profile, asked, site.offer, site.location.aws, site.scope, findings)
+    if site.offer:
         prices = profile.prices(asked.cpu, asked.memory, asked.gpus) or profile.prices(0, 0, 0)
         price = prices[-1] * run.nodes if prices else None
     else:
@@ -225,5 +197,6 @@ def resolve(
         resume_from=run.resume_from if stopping is None else _source(request, pod, site, stopping, findings),
         idle_limit=None,
         pod=pod,
+        job=job,
     )
     return spec, staged.archive

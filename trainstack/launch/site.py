@@ -1,22 +1,25 @@
 """Who is launching, where to, and onto which platform."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from .. import project as paths
+from ..aws.ground import Ground, survey
 from ..config.models import StackConfig
-from ..errors import Findings, InvalidError
+from ..errors import Findings
 from ..hardware.library import Library
 from ..hardware.profile import Profile
-from ..identity import digest, local_user
+from ..identity import digest
 from ..project import Project
 from ..spec import Location
 from ..targets import Target, open_target
-from ..targets.kubernetes.platform import Layout, namespaces
-from .layouts import attach, provide
-from .receipt import Receipt
+from ..targets.batch.layout import BatchLayout
+from ..targets.kubernetes import eks
+from ..targets.kubernetes.platform import Layout
+from ..targets.offer import Offer
+from . import batch_platform, cluster_platform
+from .locating import Locator, current_owner
+from .receipt import Note, Receipt
 
 if TYPE_CHECKING:
     from ..targets.kubernetes.api import Api
@@ -30,7 +33,16 @@ class Site:
     owner: str
     scope: str
     location: Location
-    layouts: tuple[Layout, ...]  # on Kubernetes: one for each namespace, and only a platform has several
+    offers: tuple[Layout | BatchLayout, ...]  # one for each namespace, and only a platform has several
+    ground: Ground | None = None  # where the stack makes things in AWS
+
+    @property
+    def offer(self) -> Layout | BatchLayout | None:
+        return self.offers[0] if self.offers else None
+
+    @property
+    def layouts(self) -> tuple[Layout, ...]:
+        return tuple(offer for offer in self.offers if isinstance(offer, Layout))
 
     @property
     def layout(self) -> Layout | None:
@@ -43,50 +55,42 @@ class Site:
     @property
     def offered(self) -> dict[str, Profile] | None:
         """The profiles that a `run` stack is held to."""
-        return self.layouts[0].profiles if self.config.role == "run" and self.layouts else None
+        return self.offer.profiles if self.config.role == "run" and self.offer else None
 
     @cached_property
     def library(self) -> Library:
         return Library(self.project.root, self.offered)
 
 
-def current_owner(config: StackConfig, earlier: Receipt | None) -> str:
-    return config.owner or os.environ.get("LAUNCHER_ID") or (earlier.owner if earlier else local_user())
-
-
-def locate(config: StackConfig, recorded: Location | None, findings: Findings, connect: bool) -> Location:
-    """Only the config moves a stack. Another TRAINSTACK_HOME or current context does not."""
-    if recorded and recorded.target != config.target:
-        recorded = None
-    if config.target == "local":
-        home = str(paths.home())
-        if recorded and recorded.home != home:
-            findings.warn(
-                f"This stack keeps its runs in {recorded.home} until it is destroyed, not in {home}."
-            )
-        return recorded or Location(target="local", home=home)
-    context = config.kubernetes.context or (recorded.context if recorded else "")
-    cluster = recorded.cluster if recorded and recorded.context == context else ""
-    namespace = namespaces(config)[0]
-    if recorded and recorded.namespace in namespaces(config):
-        namespace = recorded.namespace
-    if connect and not cluster:
-        from ..targets.kubernetes.api import Api, choose_context
-        from ..targets.kubernetes.target import cluster_identity
-
-        try:
-            context = choose_context(context or None)
-        except InvalidError as error:
-            findings.add("kubernetes.context", context or None, error.what, error.fix)
-            findings.raise_problems()
-        cluster = cluster_identity(Api(context, namespace))
-    return Location(target="kubernetes", context=context, namespace=namespace, cluster=cluster)
-
-
-def api_at(location: Location) -> "Api":
+def api_at(location: Location) -> "Api | None":
+    """None for a cluster that the stack has yet to make."""
     from ..targets.kubernetes.target import KubernetesTarget
 
-    return KubernetesTarget(location).api
+    target = open_target(location)
+    assert isinstance(target, KubernetesTarget)
+    return target.api if target.exists else None
+
+
+def _offers(
+    config: StackConfig,
+    location: Location,
+    scope: str,
+    library: Library,
+    connect: bool,
+    seen: Offer | None,
+    findings: Findings,
+) -> tuple[Layout | BatchLayout, ...]:
+    if config.target == "batch" and location.aws:
+        if config.role == "run":
+            known = seen if isinstance(seen, BatchLayout) and not connect else None
+            return (batch_platform.attach(location.aws, known, findings),)
+        return (batch_platform.provide(config, location.aws, scope, library, connect, findings),)
+    if config.target != "kubernetes":
+        return ()
+    api, layout = api_at(location) if connect else None, seen if isinstance(seen, Layout) else None
+    if config.role == "run":
+        return (cluster_platform.attach(config, api, layout, findings),)
+    return cluster_platform.provide(config, scope, library, api, layout, findings)
 
 
 def find_site(
@@ -98,22 +102,26 @@ def find_site(
     *,
     scope: str | None = None,
     connect: bool = True,
-    seen: Layout | None = None,
+    note: Note | None = None,
 ) -> Site:
-    """Without `connect`, the cluster is taken to be as it was `seen`. Only a new `run` stack must ask."""
-    owner = current_owner(config, earlier)
+    """Without `connect`, the platform is taken to be as the note has it. Only a new `run` stack must ask."""
+    seen = note.offer if note else None
+    wanted = config.aws.name if config.target == "batch" else config.kubernetes.namespace
+    connect = connect or (config.role == "run" and not (seen and seen.shared and seen.namespace == wanted))
+    owner = current_owner(config, earlier, connect)
     scope = scope or (earlier.scope if earlier else digest(owner, stack, str(project.root)))
-    if config.role == "run" and not (seen and seen.shared and seen.namespace == config.kubernetes.namespace):
-        connect = True
-    location = locate(config, earlier.location if earlier else None, findings, connect)
+    recorded, last = earlier.location if earlier else None, note.receipt.location if note else None
+    location = Locator(config, stack, owner, recorded, last, findings, connect).locate()
     library = Library(project.root)
     for name in set(config.profiles) - set(library.names):
         library.get(name, "profiles", findings)
-    layouts: tuple[Layout, ...] = ()
-    if config.target == "kubernetes":
-        api = api_at(location) if connect else None
-        if config.role == "run":
-            layouts = (attach(config, api, seen, findings),)
-        else:
-            layouts = provide(config, scope, library, api, seen, findings)
-    return Site(project, stack, config, owner, scope, location, layouts)
+    if config.makes_eks and location.aws:
+        config = eks.complete(config, location.aws)
+    offers, ground = _offers(config, location, scope, library, connect, seen, findings), None
+    if location.aws and connect and config.role != "run":
+        neuron = any(profile.has_neurons for profile in offers[0].profiles.values())
+        pinned = earlier.ground if earlier else None
+        ground = survey(
+            location.aws, config.aws, pinned, eks=config.makes_eks, neuron=neuron, findings=findings
+        )
+    return Site(project, stack, config, owner, scope, location, offers, ground)

@@ -1,10 +1,12 @@
 """Asks a stack's target what it has already, and what it lacks."""
 
+import shutil
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ..errors import Findings
-from ..targets.checks import Check
+from ..targets.batch.layout import BatchLayout
+from ..targets.checks import Check, check
 from .site import Site, api_at
 
 if TYPE_CHECKING:
@@ -15,6 +17,8 @@ def survey_cluster(site: Site, findings: Findings) -> list["Survey"]:
     from ..targets.kubernetes.survey import Survey
 
     api = api_at(site.location)
+    if api is None:
+        return []
     surveys = [Survey(api.within(layout.namespace), site.config, layout, findings) for layout in site.layouts]
     for survey in surveys:
         survey.check_platform()
@@ -22,6 +26,15 @@ def survey_cluster(site: Site, findings: Findings) -> list["Survey"]:
 
 
 def examine_target(site: Site, findings: Findings) -> Iterator[Check]:
+    if place := site.location.aws:
+        yield check("aws", True, f"platform {place.name}, in account {place.account} and {place.region}")
+        if site.layouts:
+            found = shutil.which("aws")
+            yield check("aws cli", bool(found), found or "not found", "Install it. It logs in to EKS.")
+        elif isinstance(site.offer, BatchLayout):
+            from ..targets.batch import machines
+
+            yield from machines.examine(place, site.offer)
     if site.layouts:
         from ..targets.kubernetes.prerequisites import examine
 

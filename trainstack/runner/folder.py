@@ -25,7 +25,7 @@ class RunFolder:
         self.logs = path / "logs"
         self.cancel_request = path / "cancel"
         self.resumed = path / "resumed"  # the copy for `run.resumeFrom` is complete
-        self.launch = path / "launch"  # on Kubernetes: which record the folder belongs to
+        self.launch = path / "launch"  # on a remote target: which record the folder belongs to
         # The rest exist on the local target only.
         self.runner = path / "runner.pyz"
         self.runner_log = self.logs / "runner.log"

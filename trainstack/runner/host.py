@@ -8,9 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
+from . import files
 from .attempt import Attempt
 from .files import Json
 from .folder import RunFolder
+
+RUNS = Path("/checkpoints/runs")  # in a container
 
 
 @dataclass
@@ -23,6 +26,8 @@ class Host:
     work: Path
     secrets: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+    mounts: tuple[str, ...] = ()
+    copies: bool = False  # whether `keep_copy` leads anywhere
 
     @property
     def visits(self) -> Path:
@@ -49,6 +54,24 @@ class Host:
 
     def check(self) -> None:
         """Raise OSError if a run must not start here."""
+        for mount in self.mounts:
+            if not os.path.ismount(mount):
+                raise OSError(f"no volume is mounted at {mount}, so what the run wrote there would be lost")
+        try:
+            ours = {"uid": self.launch_id()}
+        except OSError:
+            return
+        if ours["uid"]:
+            self.folder.path.mkdir(parents=True, exist_ok=True)
+            if not files.claim(self.folder.launch, ours) and files.read_claim(self.folder.launch) != ours:
+                raise OSError("it holds an earlier run of the same name; change run.attempt")
+
+    def launch_id(self) -> str | None:
+        """Tells launches apart. Once its record is deleted a name is free again, but its folder is there."""
+        return None
+
+    def fetch_code(self) -> None:
+        """Put the archive in its place, if it is not there already."""
 
     def mirrors(self) -> list[BinaryIO]:
         """Where output goes besides the log file."""
@@ -58,8 +81,15 @@ class Host:
         """Why the run was stopped on purpose, if it was. It may ask a server, so call it sparingly."""
         return self.folder.cancel_reason()
 
-    def publish(self, progress: Json) -> None:
-        """Tell those who cannot read the run folder."""
+    def publish(self, progress: Json) -> bool:
+        """Tell those who cannot read the run folder. False if that failed."""
+        return True
+
+    def ship_log(self) -> None:
+        """Likewise, with what is new in this node's log."""
+
+    def keep_copy(self, name: str, content: bytes) -> None:
+        """Put a file where it can be read when the platform is gone."""
 
 
 def local_host(folder: RunFolder, spec: Json, rank: int) -> Host:

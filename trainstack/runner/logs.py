@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 CHUNK = 4 << 20
+BLOCK = 1 << 16
 
 
 def _files(logs: Path, rank: int) -> list[Path]:
@@ -21,33 +23,38 @@ def size(logs: Path, rank: int) -> int:
     return sum(path.stat().st_size for path in _files(logs, rank))
 
 
-def _start_of_last(paths: list[Path], lines: int) -> int:
-    position = end = sum(path.stat().st_size for path in paths)
-    for path in reversed(paths):
-        with path.open("rb") as file:
-            unread = file.seek(0, os.SEEK_END)
-            while unread and lines:
-                size = min(unread, 1 << 16)
-                unread -= size
-                file.seek(unread)
-                block = file.read(size)
-                index = size - 1 if position == end else size  # the final newline starts no line
-                position -= size
-                while lines:
-                    index = block.rfind(b"\n", 0, index)
-                    if index < 0:
-                        break
-                    lines -= 1
-                if not lines:
-                    return position + index + 1
-    return position
+def start_of_last(blocks: Iterable[tuple[int, bytes]], lines: int) -> int:
+    """Where the last lines start. Each block comes with its offset, and the last block first."""
+    final = True
+    for position, block in blocks:
+        if not lines:
+            return position + len(block)
+        index = len(block) - final  # the final newline starts no line
+        final = False
+        while True:
+            index = block.rfind(b"\n", 0, index)
+            if index < 0:
+                break
+            lines -= 1
+            if not lines:
+                return position + index + 1
+    return 0
+
+
+def _backwards(paths: list[Path]) -> Iterator[tuple[int, bytes]]:
+    sizes = [path.stat().st_size for path in paths]
+    for number in reversed(range(len(paths))):
+        with paths[number].open("rb") as file:
+            for start in reversed(range(0, sizes[number], BLOCK)):
+                file.seek(start)
+                yield sum(sizes[:number]) + start, file.read(min(BLOCK, sizes[number] - start))
 
 
 def read(logs: Path, rank: int, offset: int, tail: int | None = None) -> tuple[int, bytes]:
     """Up to 4 MiB from `offset`, or from the start of the last `tail` lines; and the next offset."""
     paths = _files(logs, rank)
     if tail is not None:
-        offset = _start_of_last(paths, tail)
+        offset = start_of_last(_backwards(paths), tail)
     skip, data = offset, b""
     for path in paths:
         with path.open("rb") as file:

@@ -1,7 +1,7 @@
 """The runner's command line.
 
-`pod`, `supervise FOLDER LOCK_FD` or `local FOLDER RANK`; and `exec` before `pod` or `local ...`,
-with a command after it.
+`pod`, `batch`, `errand`, `supervise FOLDER LOCK_FD` or `local FOLDER RANK`; and `exec` before `pod` or
+`local ...`, with a command after it.
 """
 
 from __future__ import annotations
@@ -25,7 +25,13 @@ def _stored_spec(folder: RunFolder) -> Json:
 
 def _find_host(words: list[str]) -> tuple[Json, Host]:
     """Takes its arguments off the front of `words`."""
-    if words.pop(0) == "pod":
+    kind = words.pop(0)
+    if kind == "batch":
+        from .batch import BatchJob, fetch_json
+
+        spec = fetch_json("spec.json")
+        return spec, BatchJob(spec)
+    if kind == "pod":
         from .pod import BOOTSTRAP, Pod
 
         spec = json.loads((BOOTSTRAP / "spec.json").read_bytes())
@@ -41,6 +47,10 @@ def main() -> int:
         folder = RunFolder(Path(words[1]))
         supervise(folder, _stored_spec(folder), lock=int(words[2]))
         return 0
+    if words[0] == "errand":
+        from .errand import run_errand
+
+        return run_errand()
     if words[0] == "exec":
         del words[0]
         return visit(*_find_host(words), words)

@@ -13,12 +13,13 @@ import time
 import zlib
 from pathlib import Path
 
-from . import EXIT_BUSY, EXIT_RESTART, causes, files, logs, metrics, processes, resume, script
+from . import EXIT_BUSY, EXIT_RESTART, causes, files, logs, processes, resume, script
 from .attempt import Attempt, decisive, outcome
 from .files import Json
 from .host import Host, complain
 from .idle import Idleness
 from .output import Log, Redactor
+from .reporter import Reporter
 
 POLL = 0.1
 BEAT = 1.0
@@ -72,8 +73,7 @@ class Node:
         self.signalled = False
         self.deadline = float("inf")
         self.over = threading.Event()
-        self.saving = threading.Lock()
-        self.published: Json = {}
+        self.reporter = Reporter(host, self.redactor)
 
     def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -101,7 +101,7 @@ class Node:
             self._work()
             verdict = self._agree()
         self.over.set()
-        self._save()
+        self.reporter.save()
         return exit_code(verdict)
 
     def _note_signal(self, *_: object) -> None:
@@ -119,7 +119,7 @@ class Node:
             verdict = self.attempt.verdict()
             if verdict and verdict["final"]:
                 complain(f"this run has ended ({verdict['state']}) and does not start again")
-                self._save()
+                self.reporter.save()
                 return exit_code(verdict)
             if verdict:
                 continue
@@ -154,17 +154,13 @@ class Node:
             self.over.wait(BEAT)
 
     def _keep_saving(self) -> None:
-        while self.rank == 0 and not self.over.is_set():
+        while not self.over.is_set():
             with contextlib.suppress(OSError):
-                self._save()
+                self.host.ship_log()
+            with contextlib.suppress(OSError):
+                if self.rank == 0:
+                    self.reporter.save()
             self.over.wait(PUBLISH_EVERY)
-
-    def _save(self) -> None:
-        with self.saving:
-            progress = self.folder.save(metrics.latest(self.folder.metrics, self.redactor.mask))
-            if progress != self.published:
-                self.host.publish(progress)
-                self.published = progress
 
     def _work(self) -> None:
         """Run the script to its end, or until there is a reason to stop, and leave no process."""
@@ -194,11 +190,14 @@ class Node:
             self.attempt.report(self.rank, result)
         if result["reason"]:
             self.log.say(result["reason"])
+        with contextlib.suppress(OSError):  # before any node can say that the run has ended
+            self.host.ship_log()
         self.attempt.leave(self.rank)
 
     def _start(self, sink: int) -> Json | None:
         root = self.host.root(self.attempt)
         try:
+            self.host.fetch_code()
             script.unpack(self.host.archive, root)
             result = self._gather() or self._resume()
             if not result:

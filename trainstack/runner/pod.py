@@ -11,15 +11,14 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
-from . import files
 from .files import Json
 from .folder import RunFolder
-from .host import Host, complain
+from .host import RUNS, Host, complain
 
 BOOTSTRAP = Path("/trainstack/bootstrap")
 SECRETS = Path("/trainstack/secrets")
 WORK = Path("/trainstack/work")
-RUNS = Path("/checkpoints/runs")
+COPIES = Path("/s3/.trainstack/runs")
 ARCHIVES = Path("/checkpoints/.trainstack/code")
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -54,29 +53,21 @@ class Pod(Host):
             data=Path("/data"),
             work=WORK,
             secrets=_mounted_secrets(),
+            mounts=tuple(f"/{name}" for name in spec["pod"]["claims"]),
+            copies=spec["pod"]["copies"],
         )
-        self._mounts = [f"/{name}" for name in spec["pod"]["claims"]]
         namespace = f"namespaces/{spec['pod']['namespace']}"
         self._record = f"/api/v1/{namespace}/configmaps/{record_name(spec['name'])}"
         self._job = f"/apis/trainer.kubeflow.org/v1alpha1/{namespace}/trainjobs/{spec['name']}"
 
-    def check(self) -> None:
-        for mount in self._mounts:
-            if not os.path.ismount(mount):
-                raise OSError(f"no volume is mounted at {mount}, so what the run wrote there would be lost")
-        self._check_folder_is_ours()
+    def launch_id(self) -> str | None:
+        record = self._call("GET", self._record)
+        return record["metadata"]["uid"] if record else None
 
-    def _check_folder_is_ours(self) -> None:
-        """Once its record is deleted, a run's name is free again, but its folder is still there."""
-        try:
-            record = self._call("GET", self._record)
-        except OSError:
-            return
-        if record:
-            self.folder.path.mkdir(parents=True, exist_ok=True)
-            ours = {"uid": record["metadata"]["uid"]}
-            if not files.claim(self.folder.launch, ours) and files.read_claim(self.folder.launch) != ours:
-                raise OSError("it holds an earlier run of the same name; change run.attempt")
+    def keep_copy(self, name: str, content: bytes) -> None:
+        folder = COPIES / self.folder.path.name
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
     def holds(self, process: Path) -> bool:
         return True
@@ -93,14 +84,15 @@ class Pod(Host):
             return None
         return reason or (JOB_DELETED if job is None or job["metadata"].get("deletionTimestamp") else None)
 
-    def publish(self, progress: Json) -> None:
+    def publish(self, progress: Json) -> bool:
         for pause in (1, 2, 0) if "ended" in progress else (0,):
             try:
                 self._call("PATCH", self._record, {"data": {"progress": json.dumps(progress)}})
-                return
+                return True
             except OSError as error:
                 complain(f"cannot update the run's record: {error}")
                 time.sleep(pause)
+        return False
 
     def _call(self, method: str, path: str, body: Json | None = None) -> Json | None:
         connection = http.client.HTTPSConnection(

@@ -87,7 +87,8 @@ def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         for one in sorted(path.iterdir(), key=lambda one: one.name == "record.json"):
             remove(one)
-        path.rmdir()
+        with contextlib.suppress(FileNotFoundError):  # in a bucket, an empty folder is gone already
+            path.rmdir()
     elif os.path.lexists(path):
         path.unlink()
 

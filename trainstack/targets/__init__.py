@@ -7,6 +7,14 @@ __all__ = ["Target", "open_target"]
 
 
 def open_target(location: Location) -> Target:
+    if location.target == "batch":
+        from .batch.target import BatchTarget
+
+        return BatchTarget(location)
+    if location.aws:
+        from .kubernetes.eks_target import EksTarget
+
+        return EksTarget(location)
     if location.target == "kubernetes":
         from .kubernetes.target import KubernetesTarget
 

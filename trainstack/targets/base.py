@@ -21,8 +21,13 @@ RELEASED = "its stack destroyed or replaced it"
 class Target(ABC):
     """Every verb may be repeated. One that cannot reach its scheduler raises UnreachableError."""
 
+    no_entry = ""  # where there is no `exec` or `shell`: why, and what to do instead
+
     def __init__(self, location: Location) -> None:
         self.location = location
+
+    def open_for_runs(self) -> None:  # noqa: B027
+        """Hear that the stack's platform is up."""
 
     @abstractmethod
     def render(self, spec: RunSpec, archive: Path | None) -> list[Json]:

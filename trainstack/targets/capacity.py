@@ -23,7 +23,7 @@ class Node:
     instance_type: str = ""
     pool: str = ""
     gpus: int = 0
-    gpus_in_use: int = 0
+    gpus_in_use: int | None = 0
     price_per_hour: float | None = None
     runs: tuple[str, ...] = ()
 

@@ -32,6 +32,9 @@ class LocalStore(Store):
             complaint = process.stderr.read()
         check_exit(process.returncode, complaint)
 
+    def purge(self, archive: str | None) -> None:
+        self.remove(*([self.folder.path.parents[1] / "code" / archive] if archive else []), self.folder.path)
+
     def read_log(self, rank: int, offset: int, tail: int | None) -> tuple[int, bytes]:
         return logs.read(self.folder.logs, rank, offset, tail)
 
@@ -139,7 +142,7 @@ class LocalTarget(Target):
         return [run for run in readable(names, self.observe) if scope in (None, run.spec.scope)]
 
     def store(self, spec: RunSpec) -> contextlib.nullcontext[Store]:
-        return contextlib.nullcontext(LocalStore(self.folder(spec.name), self.home / "code"))
+        return contextlib.nullcontext(LocalStore(self.folder(spec.name)))
 
     def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
         folder = self.folder(run.name)

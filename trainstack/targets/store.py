@@ -63,9 +63,12 @@ def _piped(produce: Callable[[IO[bytes]], None], consume: Callable[[IO[bytes]], 
 
 
 class Store(ABC):
-    def __init__(self, folder: RunFolder, archives: Path) -> None:
+    def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
-        self.archives = archives
+
+    @abstractmethod
+    def purge(self, archive: str | None) -> None:
+        """Delete the run's folder and its copies, and the code archive of this name."""
 
     @abstractmethod
     def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:

@@ -82,6 +82,8 @@ def execute(
     # In `exec -- COMMAND`, no word names a run.
     unnamed = "--" in sys.argv and sys.argv[sys.argv.index("--") + 1 :] == words
     session = open_session(context, stack)
+    if session.target.no_entry:
+        raise TrainstackError(session.target.no_entry)
     found = session.find(None if unnamed or not run else words.pop(0), node)
     if found.state != "running":
         raise TrainstackError(

@@ -9,7 +9,12 @@ from typing import Any
 import urllib3
 import yaml
 from kubernetes.client import ApiClient, Configuration
-from kubernetes.config import ConfigException, list_kube_config_contexts, load_kube_config
+from kubernetes.config import (
+    ConfigException,
+    list_kube_config_contexts,
+    load_kube_config,
+    load_kube_config_from_dict,
+)
 from kubernetes.dynamic import DynamicClient
 from kubernetes.dynamic.exceptions import DynamicApiError
 
@@ -42,13 +47,16 @@ def choose_context(wanted: str | None) -> str:
 
 
 class Api:
-    def __init__(self, context: str, namespace: str) -> None:
+    def __init__(self, context: str, namespace: str, kubeconfig: Json | None = None) -> None:
         self.context = context
         self.namespace = namespace
         logging.getLogger("urllib3").setLevel(logging.ERROR)
         self.settings = Configuration()
         try:
-            load_kube_config(_kubeconfig(), context, self.settings, persist_config=False)
+            if kubeconfig:
+                load_kube_config_from_dict(kubeconfig, context, self.settings, persist_config=False)
+            else:
+                load_kube_config(_kubeconfig(), context, self.settings, persist_config=False)
         except (ConfigException, yaml.YAMLError, OSError) as error:
             said = str(error).splitlines()[0]
             raise UnreachableError(

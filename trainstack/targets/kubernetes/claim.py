@@ -10,7 +10,8 @@ from typing import IO
 
 from ...errors import TrainstackError
 from ...runner.folder import RunFolder
-from ...runner.pod import ARCHIVES, RUNS
+from ...runner.host import RUNS
+from ...runner.pod import ARCHIVES, COPIES
 from ...spec import RunSpec
 from ..store import Store, check_exit
 from . import kinds
@@ -27,7 +28,7 @@ HOPELESS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "Create
 
 class ClaimStore(Store):
     def __init__(self, api: Api, spec: RunSpec) -> None:
-        super().__init__(RunFolder(RUNS / spec.name), ARCHIVES)
+        super().__init__(RunFolder(RUNS / spec.name))
         self._api = api
         self._spec = spec
         self._mounts = {"checkpoints"}  # no more than needed, since any claim may be what is stuck
@@ -52,6 +53,10 @@ class ClaimStore(Store):
                 f"{located}: {self._spec.name} is not running, and only {kept} outlive its pod."
             )
         return located
+
+    def purge(self, archive: str | None) -> None:
+        copies = [Path(self.locate(str(COPIES / self._spec.name)))] if pod_of(self._spec).copies else []
+        self.remove(*copies, *([ARCHIVES / archive] if archive else []), self.folder.path)
 
     def keep_archive(self, archive: Path) -> None:
         if self.measure(ARCHIVES / archive.name) != [(1, archive.stat().st_size)]:

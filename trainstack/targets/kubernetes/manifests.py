@@ -10,13 +10,13 @@ from pathlib import Path
 from ...bundle import runner_zip
 from ...runner import EXIT_BUSY, EXIT_RESTART, MAX_INTERRUPTIONS
 from ...runner.files import Json
-from ...runner.folder import FORMAT
 from ...runner.pod import BOOTSTRAP, SECRETS, WORK, record_name
 from ...spec import PodSpec, RunSpec
 from ...units import show_cores, show_mebibytes
+from ..record import new_record
 from . import kinds
 from .kinds import Kind, without_empty
-from .pools import GPU, cpu_toleration
+from .pools import EFA, GPU, cpu_toleration
 
 RUNNER = ("python3", "-I", str(BOOTSTRAP / "runner.pyz"))
 INLINE_CODE_LIMIT = 512 << 10  # a ConfigMap holds 1 MiB in all
@@ -53,7 +53,7 @@ def _metadata(spec: RunSpec, name: str) -> Json:
 def record(spec: RunSpec) -> Json:
     metadata = _metadata(spec, record_name(spec.name))
     metadata["labels"][kinds.RECORD_LABEL] = "true"
-    return kinds.CONFIG_MAP.new(metadata, data={"format": str(FORMAT), "spec": spec.model_dump_json()})
+    return kinds.CONFIG_MAP.new(metadata, data=new_record(spec))
 
 
 def support(spec: RunSpec, archive: Path | None) -> list[tuple[Kind, Json]]:
@@ -181,6 +181,7 @@ def runtime(spec: RunSpec) -> Json:
 def train_job(spec: RunSpec) -> Json:
     limits = {"memory": show_mebibytes(spec.memory), **({GPU: str(spec.gpus)} if spec.gpus else {})}
     metadata, pod = _metadata(spec, spec.name), pod_of(spec)
+    limits |= {EFA: str(pod.efa)} if pod.efa else {}
     queueing = {"kueue.x-k8s.io/queue-name": pod.queue, "kueue.x-k8s.io/priority-class": pod.priority_class}
     metadata["labels"] |= without_empty(queueing)
     return kinds.TRAIN_JOB.new(

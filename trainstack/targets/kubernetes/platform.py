@@ -10,6 +10,7 @@ from ...identity import digest, slug
 from ...runner.files import Json
 from ...runner.folder import FORMAT
 from ...spec import PodSpec, Stored, check_format
+from ..offer import Offer
 from . import kinds
 from .quota import Quota, priority_class
 
@@ -53,12 +54,9 @@ class Features(Stored):
     zones: bool = False  # every node says which zone it is in
 
 
-class Layout(Stored):
-    """A `platform` stack publishes this, and `run` stacks read it."""
+class Layout(Offer):
+    """Its profiles are those with a pool, or on a shared platform all on offer."""
 
-    scope: str  # of the stack that provides it
-    shared: bool
-    namespace: str
     features: Features
     claims: dict[str, str]
     service_account: str
@@ -66,11 +64,10 @@ class Layout(Stored):
     image_pull_secrets: tuple[str, ...]
     helper_image: str
     addons: tuple[str, ...]
-    profiles: dict[str, Profile]  # those with a pool, or on a shared platform all on offer
     pools: dict[str, str]  # by profile
     quota: Quota | None = None
     priorities: dict[str, int] = Field(default_factory=dict)
-    budget: float | None = None
+    copies: bool = False  # runs copy their records to /s3, which outlives the cluster
 
     @classmethod
     def of(
@@ -94,6 +91,7 @@ class Layout(Stored):
             quota=Quota.of(team) if team else None,
             priorities=config.quota.priorities,
             budget=config.budget,
+            copies=config.makes_eks,
         )
 
     @classmethod
@@ -132,7 +130,7 @@ class Layout(Stored):
         levels = (None, *self.priorities)
         return {need for profile in profiles for level in levels for need in self.needs(profile, level)}
 
-    def pod(self, run: RunConfig, profile: Profile, stack_scope: str) -> PodSpec:
+    def pod(self, run: RunConfig, profile: Profile, gpus: int, stack_scope: str) -> PodSpec:
         pool, selector = self.pools.get(profile.name), self.selector(profile)
         if pool or (run.spot and self.features.karpenter):
             selector["karpenter.sh/capacity-type"] = "spot" if run.spot else "on-demand"
@@ -152,5 +150,7 @@ class Layout(Stored):
             one_zone=run.nodes > 1 and (pool is not None or self.features.zones),
             queue=queue,
             priority_class=priority_class(priority, self.scope) if priority else None,
+            efa=profile.efa(gpus) if run.nodes > 1 and pool and "efa" in self.addons else 0,
+            copies=self.copies,
             needs=tuple(self.needs(profile.name, priority)),
         )

@@ -1,11 +1,14 @@
 """Renders Karpenter's objects for a profile."""
 
+from collections.abc import Mapping
+
 from ...config.models import KubernetesConfig
 from ...hardware.profile import Profile
 from ...runner.files import Json
 from .kinds import MANAGED, NODE_CLASS, NODE_POOL, PROFILE_LABEL
 
 GPU = "nvidia.com/gpu"  # the one taint that NVIDIA's plugin tolerates
+EFA = "vpc.amazonaws.com/efa"
 CPU_TAINT = "trainstack/cpu"
 
 
@@ -14,10 +17,16 @@ def cpu_toleration(scope: str) -> Json:
     return {"key": CPU_TAINT, "value": scope, "effect": "NoSchedule"}
 
 
-def node_class(name: str, profile: Profile, settings: KubernetesConfig) -> Json:
+def node_class(name: str, profile: Profile, settings: KubernetesConfig, known: Mapping[str, object]) -> Json:
+    """`known` has the role, subnets and groups of a cluster that the stack makes. Else tags find them."""
     discovery = [{"tags": {"karpenter.sh/discovery": settings.cluster_name}}]
+    discovered = {
+        "role": settings.node_role or f"KarpenterNodeRole-{settings.cluster_name}",
+        "subnetSelectorTerms": discovery,
+        "securityGroupSelectorTerms": discovery,
+    }
     disk = {
-        "volumeSize": f"{-(-profile.disk // 1024)}Gi",
+        "volumeSize": f"{profile.disk_gib}Gi",
         "volumeType": "gp3",
         "encrypted": True,
         "deleteOnTermination": True,
@@ -25,10 +34,8 @@ def node_class(name: str, profile: Profile, settings: KubernetesConfig) -> Json:
     return NODE_CLASS.new(
         {"name": name, "labels": MANAGED},
         spec={
-            "role": settings.node_role or f"KarpenterNodeRole-{settings.cluster_name}",
+            **(known or discovered),
             "amiSelectorTerms": [{"alias": settings.ami_alias}],
-            "subnetSelectorTerms": discovery,
-            "securityGroupSelectorTerms": discovery,
             "blockDeviceMappings": [{"deviceName": "/dev/xvda", "ebs": disk}],
         },
     )

@@ -11,10 +11,11 @@ from ...spec import Stored
 from ...units import show_cores, show_mebibytes
 from . import kinds
 from .kinds import MANAGED, without_empty
-from .pools import GPU
+from .pools import EFA, GPU
 
 TEAM_QUEUE = "trainstack"
-UNLIMITED = {"cpu": "1M", "memory": "1Ei", GPU: "1M"}  # Kueue admits nothing of a resource without a quota
+# Kueue admits nothing of a resource without a quota.
+UNLIMITED = {"cpu": "1M", "memory": "1Ei", GPU: "1M", EFA: "1M"}
 
 
 def priority_class(name: str, scope: str) -> str:

@@ -1,5 +1,6 @@
 """What a launcher may do: launch, watch and stop runs. Nodes, quotas and claims are out of reach."""
 
+from ...identity import digest
 from ...runner.files import Json
 from . import kinds
 from .kinds import Kind
@@ -37,8 +38,16 @@ def rules(rights: dict[Kind, tuple[str, ...]]) -> list[Json]:
     ]
 
 
+def iam_group(arn: str) -> str:
+    """The group that an EKS access entry puts this user or role in."""
+    return f"trainstack-iam-{digest(arn, length=12)}"
+
+
 def subjects(launchers: tuple[str, ...]) -> list[Json]:
-    pairs = (one.split(":", 1) for one in dict.fromkeys(launchers))
+    pairs = (
+        ("group", iam_group(one)) if one.startswith("arn:") else one.split(":", 1)
+        for one in dict.fromkeys(launchers)
+    )
     return [
         {"apiGroup": "rbac.authorization.k8s.io", "kind": kind.title(), "name": name} for kind, name in pairs
     ]

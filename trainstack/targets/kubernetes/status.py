@@ -1,12 +1,9 @@
 """A run's state, from its record, its TrainJob and its pods. Pure."""
 
-import json
-
-from ...errors import UnreadableRecordError
 from ...runner.files import Json
-from ...runner.folder import RunFolder
-from ...runner.pod import JOB_DELETED, RUNS
-from ...spec import LIVE, Status, check_format
+from ...runner.pod import JOB_DELETED
+from ...spec import Status
+from ..record import read_record, restarting
 from .diagnosis import Evidence, why_waiting
 from .pods import condition, container_state, is_active, timestamp
 
@@ -50,28 +47,17 @@ def _from_scheduler(
         return {"state": "running" if progress.get("state") != "queued" else "starting"}
     placed = waiting and all(pod["spec"].get("nodeName") for pod in waiting)
     cause, reason = why_waiting(job, waiting, evidence)
-    last = progress.get("attempts", [])[-1:]
-    if not cause and last and last[0]["state"] == "interrupted":
-        cause, reason = "preempted", f"it was preempted or evicted ({last[0]['reason']}), and is restarting"
+    if not cause and (restart := restarting(progress))[0]:
+        cause, reason = restart
     state = "starting" if placed else "queued"
     return {"state": state, "cause": cause, "reason": reason or progress.get("reason", "")}
 
 
 def status_of(record: Json, job: Json | None, pods: list[Json], evidence: Evidence) -> Status:
-    data, name = record.get("data", {}), record["metadata"]["name"]
-    try:
-        check_format(data["format"], f"ConfigMap {name}")
-        spec, progress = json.loads(data["spec"]), json.loads(data.get("progress", "{}"))
-        if progress.get("state", "queued") in LIVE:
-            progress |= _from_scheduler(data, progress, job, pods, evidence)
-        return Status(
-            **progress,
-            spec=spec,
-            created=timestamp(record["metadata"]["creationTimestamp"]),
-            checkpoint_dir=str(RunFolder(RUNS / spec["name"]).checkpoints),
-            released="released" in data,
-        )
-    except (ValueError, KeyError, TypeError):
-        raise UnreadableRecordError(
-            f"ConfigMap {name}, a run's record, is damaged. Restore or delete it."
-        ) from None
+    data, metadata = record.get("data", {}), record["metadata"]
+    return read_record(
+        data,
+        f"ConfigMap {metadata['name']}",
+        timestamp(metadata["creationTimestamp"]),
+        lambda progress: _from_scheduler(data, progress, job, pods, evidence),
+    )

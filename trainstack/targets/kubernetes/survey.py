@@ -90,6 +90,8 @@ class Survey:
         if self.config.role == "run":
             return
         self._check_sole_provider()
+        if self.config.makes_eks:
+            return
         own = [mount for mount in MOUNTS if not getattr(settings.claims, mount)]
         self._check_own_claims(own)
         self.sizes = {mount: self._size(mount) for mount in own if mount in self.claims}

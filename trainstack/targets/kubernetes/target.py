@@ -1,7 +1,6 @@
 """The verbs of the `kubernetes` target. Pulumi itself creates a run's runtime and TrainJob."""
 
 import contextlib
-import json
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,6 +14,7 @@ from ...runner.pod import record_name
 from ...spec import RunSpec, Status
 from ..base import RELEASED, Target, check_resubmission, readable
 from ..capacity import Capacity
+from ..record import final_progress
 from . import kinds, manifests
 from .diagnosis import Evidence
 from .pods import running_pod
@@ -23,8 +23,6 @@ from .status import status_of
 if TYPE_CHECKING:
     from .api import Api
     from .claim import ClaimStore
-
-PROGRESS_FIELDS = {"state", "reason", "cause", "last_lines", "exit_code", "ended", "attempts", "metrics"}
 
 
 def cluster_identity(api: "Api") -> str:
@@ -35,6 +33,11 @@ def cluster_identity(api: "Api") -> str:
 
 
 class KubernetesTarget(Target):
+    @property
+    def exists(self) -> bool:
+        """False for a cluster that the stack has yet to make."""
+        return True
+
     @cached_property
     def api(self) -> "Api":
         """Connects on first use, and only to the cluster that the location was recorded on."""
@@ -177,8 +180,7 @@ class KubernetesTarget(Target):
 
     def _keep_result(self, run: Status) -> None:
         """Write down what only the TrainJob and its pods may know."""
-        progress = run.model_dump(include=PROGRESS_FIELDS)
-        self._note(run.name, progress=json.dumps({**progress, "ended": run.ended or time.time()}))
+        self._note(run.name, progress=final_progress(run))
 
     def _clear(self, name: str) -> None:
         self.cancel(name, RELEASED)

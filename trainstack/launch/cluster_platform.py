@@ -1,20 +1,28 @@
-"""The platform under a stack's runs: the one that it provides, or the one that it attaches to."""
+"""The Kubernetes platform under a stack's runs, and a run's place on it."""
 
 from typing import TYPE_CHECKING
 
+from ..config.load import RunRequest
 from ..config.models import StackConfig
-from ..errors import Findings, ForbiddenError
+from ..errors import Findings, ForbiddenError, suggest
 from ..hardware.library import Library
+from ..hardware.profile import Profile
+from ..spec import PodSpec
 from ..targets.kubernetes import kinds
 from ..targets.kubernetes.platform import PUBLISHED, Features, Layout, namespaces, wants_pools
+from . import resources
 
 if TYPE_CHECKING:
     from ..targets.kubernetes.api import Api
 
+NO_NEURON = "Inferentia and Trainium are offered on Batch only"
+
 
 def _features(config: StackConfig, api: "Api | None", seen: Layout | None) -> Features:
     install = config.kubernetes.install
-    if api is None:
+    if config.makes_eks:
+        found = Features(zones=True)
+    elif api is None:
         found = seen.features if seen else Features(karpenter=True)
     else:
         try:
@@ -44,6 +52,9 @@ def provide(
     needed = config.role == "platform" or (wants_pools(settings) and features.karpenter)
     names = (config.profiles or library.names) if needed else ()
     profiles = [profile for name in names if (profile := library.get(name, "profiles", findings))]
+    for name in (one.name for one in profiles if one.has_neurons and config.profiles):
+        findings.add("profiles", name, NO_NEURON, "remove it, or set target to batch.")
+    profiles = [profile for profile in profiles if not profile.has_neurons]
     for team, quota in config.quota.teams.items():
         for name in quota.profiles.keys() - {profile.name for profile in profiles if profile.has_gpus}:
             what, fix = "the platform offers no such GPU profile", "remove it, or add it to `profiles`."
@@ -80,3 +91,44 @@ def attach(config: StackConfig, api: "Api | None", seen: Layout | None, findings
             "service_account": settings.service_account or layout.service_account,
         }
     )
+
+
+def place_pod(
+    request: RunRequest,
+    profile: Profile,
+    asked: resources.Share,
+    layout: Layout,
+    scope: str,
+    findings: Findings,
+) -> PodSpec:
+    priority = request.config.priority
+    if profile.has_neurons:
+        findings.add(request.key("profile"), profile.name, NO_NEURON, "use another, or set target to batch.")
+    pod = layout.pod(request.config, profile, asked.gpus, scope)
+    resources.check_quota(request, asked, layout, findings)
+    if priority and priority not in layout.priorities:
+        fix = suggest(priority, layout.priorities) if layout.priorities else "remove it."
+        findings.add(request.key("priority"), priority, "the platform has no such priority", fix)
+    if pod.pool:
+        resources.check_pool_limit(request, profile, asked, findings)
+    elif layout.pools and profile.instance_types:
+        findings.add(
+            request.key("profile"),
+            profile.name,
+            "the stack makes no node pool for it",
+            "add it to `profiles`.",
+        )
+    else:
+        why = (
+            "the stack has no pool (see kubernetes.clusterName)"
+            if layout.features.karpenter
+            else "the cluster has no Karpenter"
+        )
+        labels = ", ".join(f"{key}={value}" for key, value in profile.node_selector.items())
+        findings.warn(
+            f"Profile {profile.name}: {why}, "
+            f"so runs use the profile's own selectors ({labels or 'any node'})."
+        )
+    if request.config.spot and not layout.features.karpenter:
+        findings.warn(f"{request.key('spot')} has no effect on a cluster without Karpenter.")
+    return pod

@@ -1,0 +1,1 @@
+"""The components that make a platform in an AWS account. Only they import pulumi_aws."""

@@ -1,0 +1,132 @@
+"""The file system and the bucket. They outlive `destroy`, and the next `up` finds them by their tag."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pulumi
+from pulumi_aws import ec2, efs, s3
+
+from trainstack.aws import policies
+from trainstack.aws.ground import Ground
+from trainstack.spec import AwsPlace
+from trainstack.targets.batch.layout import MOUNTS
+from trainstack.targets.batch.store import ERRANDS
+
+from .network import Network
+
+OWNER = 1000  # of every file, whichever user an image runs as
+
+
+@dataclass(frozen=True)
+class DataArgs:
+    place: AwsPlace
+    ground: Ground
+    network: Network
+    namespaces: Sequence[str]
+
+
+class Data(pulumi.ComponentResource):
+    file_system_id: pulumi.Input[str]
+    access_points: dict[tuple[str, str], pulumi.Output[str]]  # by namespace and mount
+
+    def __init__(self, name: str, args: DataArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("trainstack:aws:Data", name, None, opts)
+        self._kept = pulumi.ResourceOptions(parent=self, retain_on_delete=True)
+        self._file_system(name, args)
+        self._bucket(name, args.place, args.ground.has_bucket)
+        self.register_outputs({})
+
+    def _file_system(self, name: str, args: DataArgs) -> None:
+        place, network, child = args.place, args.network, pulumi.ResourceOptions(parent=self)
+        self.file_system_id = (
+            args.ground.file_system
+            or efs.FileSystem(
+                name,
+                creation_token=place.prefix,  # AWS refuses a second one with it
+                encrypted=True,
+                throughput_mode="elastic",
+                tags={"Name": place.prefix, **place.tags},
+                opts=self._kept,
+            ).id
+        )
+        group = ec2.SecurityGroup(
+            name,
+            vpc_id=network.vpc_id,
+            description=f"File system of {place.prefix}",
+            ingress=[
+                {
+                    "protocol": "tcp",
+                    "from_port": 2049,
+                    "to_port": 2049,
+                    "security_groups": [network.security_group_id],
+                }
+            ],
+            opts=child,
+        )
+        for zone, subnet in network.by_zone.items():
+            efs.MountTarget(
+                f"{name}-{zone}",
+                file_system_id=self.file_system_id,
+                subnet_id=subnet,
+                security_groups=[group.id],
+                opts=child,
+            )
+        # Deleting an access point leaves its folder, and a new one at the same path finds it.
+        self.access_points = {
+            (namespace, mount): efs.AccessPoint(
+                f"{name}-{namespace}-{mount}",
+                file_system_id=self.file_system_id,
+                posix_user={"uid": OWNER, "gid": OWNER},
+                root_directory={
+                    "path": f"/{namespace}/{mount}",
+                    "creation_info": {"owner_uid": OWNER, "owner_gid": OWNER, "permissions": "0775"},
+                },
+                opts=child,
+            ).id
+            for namespace in args.namespaces
+            for mount in MOUNTS
+        }
+
+    def _bucket(self, name: str, place: AwsPlace, exists: bool) -> None:
+        """Its settings are whole documents, which can be put again on a bucket that exists."""
+        bucket = (
+            place.bucket
+            if exists
+            else s3.Bucket(name, bucket=place.bucket, tags=place.tags, opts=self._kept).id
+        )
+        block = s3.BucketPublicAccessBlock(
+            name,
+            bucket=bucket,
+            block_public_acls=True,
+            block_public_policy=True,
+            ignore_public_acls=True,
+            restrict_public_buckets=True,
+            opts=self._kept,
+        )
+        s3.BucketServerSideEncryptionConfiguration(
+            name,
+            bucket=bucket,
+            rules=[{"apply_server_side_encryption_by_default": {"sse_algorithm": "AES256"}}],
+            opts=self._kept,
+        )
+        after_block = self._kept.merge(pulumi.ResourceOptions(depends_on=[block]))
+        s3.BucketPolicy(name, bucket=bucket, policy=policies.only_over_tls(place), opts=after_block)
+        s3.BucketLifecycleConfiguration(
+            name,
+            bucket=bucket,
+            rules=[
+                {
+                    "id": "unfinished-uploads",
+                    "status": "Enabled",
+                    "filter": {"prefix": ""},
+                    "abort_incomplete_multipart_upload": {"days_after_initiation": 7},
+                },
+                {
+                    "id": "abandoned-copies",
+                    "status": "Enabled",
+                    "filter": {"prefix": ERRANDS},
+                    "expiration": {"days": 2},
+                },
+            ],
+            opts=self._kept,
+        )

@@ -1,0 +1,97 @@
+"""A profile's Batch queues, on demand and on spot, each with a compute environment that idles at zero."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi
+from pulumi_aws import batch, ec2
+
+from trainstack.hardware.profile import Profile
+from trainstack.spec import AwsPlace
+from trainstack.targets.batch.layout import max_vcpus, queue_name
+from trainstack.targets.batch.machines import QUEUE_TAG
+
+from .network import Network
+
+# A job that can never start blocks all behind it. 600 seconds is the least that Batch takes.
+NEVER_FITS = (
+    "MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX_RESOURCE",
+    "MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT",
+)
+SOLD_OUT = "CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY"
+
+
+@dataclass(frozen=True)
+class QueuesArgs:
+    place: AwsPlace
+    profile: Profile
+    network: Network
+    instance_profile_arn: pulumi.Input[str]
+    neuron_image: str | None
+    capacity_wait: int  # seconds
+
+
+def _machines(args: QueuesArgs, template: ec2.LaunchTemplate, queue: str, spot: bool) -> Any:
+    """With these strategies and no service role, Batch makes an edit in place."""
+    profile = args.profile
+    image = {"image_type": "ECS_AL2023_NVIDIA" if profile.has_gpus else "ECS_AL2023"}
+    if profile.has_neurons and args.neuron_image:
+        image["image_id_override"] = args.neuron_image
+    return {
+        "type": "SPOT" if spot else "EC2",
+        "allocation_strategy": "SPOT_PRICE_CAPACITY_OPTIMIZED" if spot else "BEST_FIT_PROGRESSIVE",
+        "min_vcpus": 0,
+        "max_vcpus": max_vcpus(profile),
+        "instance_types": list(profile.instance_types),
+        "instance_role": args.instance_profile_arn,
+        "ec2_configurations": [image],
+        "launch_template": {
+            "launch_template_id": template.id,
+            "version": template.latest_version.apply(lambda one: str(int(one))),
+        },
+        "subnets": args.network.subnet_ids,
+        "security_group_ids": [args.network.security_group_id],
+        "tags": {"Name": queue, QUEUE_TAG: queue, **args.place.tags},
+    }
+
+
+class Queues(pulumi.ComponentResource):
+    def __init__(self, name: str, args: QueuesArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("trainstack:aws:Queues", name, None, opts)
+        child = pulumi.ResourceOptions(parent=self)
+        disk: Any = {
+            "volume_size": args.profile.disk_gib,
+            "volume_type": "gp3",
+            "encrypted": "true",
+            "delete_on_termination": "true",
+        }
+        template = ec2.LaunchTemplate(
+            name,
+            block_device_mappings=[{"device_name": "/dev/xvda", "ebs": disk}],
+            metadata_options={"http_tokens": "required"},
+            opts=child,
+        )
+        limits = {**dict.fromkeys(NEVER_FITS, 600), SOLD_OUT: args.capacity_wait}
+        for spot in (False, True):
+            queue, own = queue_name(args.place, args.profile.name, spot), name + "-spot" * spot
+            environment = batch.ComputeEnvironment(
+                own,
+                name_prefix=f"{queue}-",
+                type="MANAGED",
+                compute_resources=_machines(args, template, queue, spot),
+                update_policy={"terminate_jobs_on_update": False, "job_execution_timeout_minutes": 360},
+                opts=child.merge(pulumi.ResourceOptions(ignore_changes=["computeResources.desiredVcpus"])),
+            )
+            batch.JobQueue(
+                own,
+                name=queue,
+                priority=1,
+                state="ENABLED",
+                compute_environment_orders=[{"order": 1, "compute_environment": environment.arn}],
+                job_state_time_limit_actions=[
+                    {"state": "RUNNABLE", "action": "CANCEL", "reason": reason, "max_time_seconds": seconds}
+                    for reason, seconds in limits.items()
+                ],
+                opts=child,
+            )
+        self.register_outputs({})

@@ -1,0 +1,68 @@
+"""Declares IAM roles, and the launchers' policy."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pulumi
+from pulumi_aws import iam
+
+from trainstack.aws import policies
+from trainstack.identity import digest
+from trainstack.runner.files import Json
+from trainstack.spec import AwsPlace
+
+
+@dataclass(frozen=True)
+class RoleArgs:
+    place: AwsPlace
+    service: str  # that may assume it, like "ec2"
+    statements: Sequence[Json] = ()
+    policy_arns: Sequence[str] = ()
+
+
+class Role(pulumi.ComponentResource):
+    """Its outputs wait for its policies. So whatever uses it has its rights from first to last."""
+
+    arn: pulumi.Output[str]
+    instance_profile: iam.InstanceProfile  # only for "ec2"
+
+    def __init__(self, name: str, args: RoleArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("trainstack:aws:Role", name, None, opts)
+        child, place = pulumi.ResourceOptions(parent=self), args.place
+        role = iam.Role(
+            name, name=place.role(name), assume_role_policy=policies.trust(args.service, place), opts=child
+        )
+        rights: list[pulumi.CustomResource] = [
+            iam.RolePolicyAttachment(f"{name}-{digest(arn)}", role=role.name, policy_arn=arn, opts=child)
+            for arn in args.policy_arns
+        ]
+        if args.statements:
+            rights.append(
+                iam.RolePolicy(name, role=role.name, policy=policies.document(args.statements), opts=child)
+            )
+        if args.service == "ec2":
+            ready = child.merge(pulumi.ResourceOptions(depends_on=[*rights]))
+            self.instance_profile = iam.InstanceProfile(
+                name, name=place.role(name), role=role.name, opts=ready
+            )
+        self.arn = pulumi.Output.all(role.arn, *(one.urn for one in rights)).apply(
+            lambda found: str(found[0])
+        )
+        self.register_outputs({})
+
+
+def grant_launchers(
+    place: AwsPlace, statements: Sequence[Json], principals: Iterable[str], opts: pulumi.ResourceOptions
+) -> None:
+    """The roles of IAM Identity Center cannot be changed. Their permission set names this policy instead."""
+    policy = iam.Policy(
+        "launcher", name=place.role("launcher"), policy=policies.document(statements), opts=opts
+    )
+    for arn in dict.fromkeys(principals):
+        name, who = f"launcher-{digest(arn)}", arn.rpartition("/")[2]
+        if arn.split(":")[4] != place.account or "/aws-reserved/" in arn:
+            continue
+        if ":user/" in arn:
+            iam.UserPolicyAttachment(name, user=who, policy_arn=policy.arn, opts=opts)
+        else:
+            iam.RolePolicyAttachment(name, role=who, policy_arn=policy.arn, opts=opts)

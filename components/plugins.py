@@ -1,0 +1,18 @@
+"""Fetches a provider's plugin when a stack first uses it."""
+
+import os
+import shutil
+import subprocess
+from importlib.metadata import version
+
+import pulumi
+
+
+def fetch_plugin(name: str) -> None:
+    """A project's env file stops Pulumi from fetching plugins, so that `local` needs none."""
+    if os.environ.get("TRAINSTACK_FETCH_PLUGINS") != "true" or shutil.which(f"pulumi-resource-{name}"):
+        return
+    command = ["pulumi", "plugin", "install", "resource", name, version(f"pulumi-{name}")]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise pulumi.RunError(f"`{' '.join(command)}` failed: {done.stderr.strip()}")

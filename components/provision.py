@@ -1,0 +1,71 @@
+"""Declares what a stack's runs stand on, whichever its target."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import pulumi
+
+from trainstack.launch.site import Site
+from trainstack.targets.batch.layout import BatchLayout
+
+from .cloud import Cloud
+from .handles import SecretHandle
+
+if TYPE_CHECKING:
+    from trainstack.targets.kubernetes.survey import Survey
+
+
+@dataclass(frozen=True)
+class Provisioned:
+    """Give each TrainJob `resources` as `after`, and `providers` in its options."""
+
+    resources: list[pulumi.Resource] = field(default_factory=list)
+    providers: list[pulumi.ProviderResource] = field(default_factory=list)
+
+
+class AwsPlatform(pulumi.ComponentResource):
+    """All that a stack makes in an AWS account: for Batch, or for an EKS cluster."""
+
+    cloud: Cloud | None = None
+
+    def __init__(self, name: str, site: Site, opts: pulumi.ResourceOptions | None = None) -> None:
+        from .aws.foundation import Foundation, FoundationArgs
+
+        super().__init__("trainstack:aws:Platform", name, None, opts)
+        place, ground, child = site.location.aws, site.ground, pulumi.ResourceOptions(parent=self)
+        assert place and ground  # noqa: PT018
+        if isinstance(site.offer, BatchLayout):
+            from .aws.batch import FOLDER, Batch, BatchArgs
+
+            foundation = Foundation(name, FoundationArgs(place, ground, [FOLDER]), child)
+            Batch(
+                "batch",
+                BatchArgs(place, ground, site.config, site.offer, foundation),
+                foundation.beneath(self),
+            )
+        else:
+            from .aws.eks import Eks, EksArgs
+
+            foundation = Foundation(
+                name, FoundationArgs(place, ground, [one.namespace for one in site.layouts]), child
+            )
+            cluster = EksArgs(place, ground, site.config, site.layouts, foundation)
+            self.cloud = Eks("cluster", cluster, foundation.beneath(self)).cloud
+        self.register_outputs({})
+
+
+def provision(
+    site: Site, secrets: Mapping[str, pulumi.Input[str]], surveys: "Sequence[Survey] | None" = None
+) -> Provisioned:
+    cloud = AwsPlatform("aws", site) if site.ground else None
+    beneath: list[pulumi.Resource] = [cloud] if cloud else []
+    if isinstance(site.offer, BatchLayout):
+        return Provisioned([*beneath, SecretHandle("secrets", site, secrets)])
+    if not site.layouts:
+        return Provisioned()
+    from .platform import Platform, PlatformArgs
+
+    args = PlatformArgs(site, secrets, surveys, cloud.cloud if cloud else None)
+    platform = Platform("platform", args, pulumi.ResourceOptions(depends_on=beneath))
+    return Provisioned([platform], [platform.provider])

@@ -1,0 +1,94 @@
+"""Calls AWS with the user's own login, keeping "absent" apart from "cannot tell"."""
+
+import re
+import threading
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from ..errors import ForbiddenError, UnreachableError
+from ..runner.files import Json
+from ..spec import AwsPlace
+
+# The standard mode backs off, with jitter, on throttling and on passing faults.
+SETTINGS = Config(retries={"mode": "standard"}, connect_timeout=5, read_timeout=60)
+ATTEMPTS = 8
+DENIED = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "403")
+
+
+class Account:
+    def __init__(self, region: str | None, profile: str | None) -> None:
+        self._lock = threading.Lock()
+        self._clients: dict[str, Any] = {}
+        try:
+            self._session = boto3.Session(region_name=region, profile_name=profile or None)
+            self.region: str | None = self._session.region_name
+            attempts = self._session._session.get_config_variable("max_attempts") or ATTEMPTS
+        except BotoCoreError as error:
+            raise UnreachableError(f"{error}. Check aws.profile and AWS_PROFILE.") from None
+        self._settings = SETTINGS.merge(
+            Config(retries={"mode": "standard", "total_max_attempts": int(attempts)})
+        )
+
+    def client(self, service: str) -> Any:
+        with self._lock:
+            if service not in self._clients:
+                self._clients[service] = self._session.client(service, config=self._settings)
+            return self._clients[service]
+
+    def call(self, operation: str, absent: tuple[str, ...] = (), **request: Any) -> Json:
+        """`operation` is like "batch.submit_job". The answer is empty only for an error code in `absent`."""
+        service, method = operation.split(".")
+        try:
+            answer: Json = getattr(self.client(service), method)(**request)
+        except ClientError as error:
+            code = error.response["Error"].get("Code")
+            if code in absent:
+                return {}
+            raise (ForbiddenError if code in DENIED else UnreachableError)(f"AWS answered: {error}") from None
+        except BotoCoreError as error:
+            raise unreachable(error) from None
+        return answer
+
+    def pages(self, operation: str, field: str, token: tuple[str, str], **request: Any) -> Iterator[Json]:
+        """Every item of a listing. `token` names the answer's field, and the request's, that continue it."""
+        while True:
+            page = self.call(operation, **request)
+            yield from page.get(field, [])
+            if not page.get(token[0]):
+                return
+            request[token[1]] = page[token[0]]
+
+    @cache  # noqa: B019  # accounts are cached for the life of the process anyway
+    def caller(self) -> str:
+        return str(self.call("sts.get_caller_identity")["Arn"])
+
+    def owner(self) -> str:
+        """The caller's ARN, less a session name that a tool made up for this one login."""
+        return re.sub(r"(:assumed-role/[^/]+)/(botocore-session-|aws-go-sdk-)?\d+$", r"\1", self.caller())
+
+
+def unreachable(error: Exception) -> UnreachableError:
+    return UnreachableError(
+        f"Cannot reach AWS: {error}\n"
+        "Its runs may still be going. Check the network and your login, then try again."
+    )
+
+
+@cache
+def login(region: str | None, profile: str | None) -> Account:
+    return Account(region, profile)
+
+
+def account_at(place: AwsPlace) -> Account:
+    """Under another account's login, everything would seem to be gone."""
+    account = login(place.region, place.profile)
+    if (found := account.caller().split(":")[4]) != place.account:
+        raise UnreachableError(
+            f"This stack is in AWS account {place.account}, and you are logged in to {found}. Switch back."
+        )
+    return account

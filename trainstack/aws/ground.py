@@ -1,0 +1,135 @@
+"""What an account held before a stack's first update. It is looked up once, and kept in the receipt."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from ..config.models import AwsConfig
+from ..errors import Findings
+from ..identity import digest
+from ..spec import STACK_TAG, AwsPlace, Stored
+
+if TYPE_CHECKING:
+    from .account import Account
+
+NO_EKS = ("use1-az3", "usw1-az2", "cac1-az3")
+ZONE_LETTERS = "abcdefg"  # each has a fixed part of the VPC's addresses
+NEURON_IMAGE = "/aws/service/ecs/optimized-ami/amazon-linux-2023/neuron/recommended/image_id"
+
+
+class Ground(Stored):
+    """Storage that an earlier life of the stack left is used as it is, and not declared again."""
+
+    network: str  # a digest of the keys that chose it
+    zones: tuple[str, ...]
+    vpc: str | None = None  # an existing one
+    subnets: dict[str, str] = Field(default_factory=dict)  # existing ones, and the zone of each
+    file_system: str | None = None
+    has_bucket: bool = False
+    has_table: bool = False
+    has_spot_role: bool = False
+    creator: str = ""  # the IAM user or role of the first update, which administers an EKS cluster
+    neuron_image: str | None = None
+
+
+def _network(account: "Account", settings: AwsConfig, eks: bool, findings: Findings) -> Ground:
+    filters = [{"Name": "zone-type", "Values": ["availability-zone"]}]
+    offered = account.call("ec2.describe_availability_zones", Filters=filters)["AvailabilityZones"]
+    usable = sorted(
+        zone["ZoneName"]
+        for zone in offered
+        if zone["ZoneId"] not in NO_EKS and zone["ZoneName"][-1] in ZONE_LETTERS
+    )
+    key, zones, subnets, vpcs = "aws.zones", list(settings.zones or usable), {}, set()
+    if settings.subnets:
+        filters = [{"Name": "subnet-id", "Values": list(settings.subnets)}]
+        found = account.call("ec2.describe_subnets", Filters=filters)["Subnets"]
+        subnets, vpcs = (
+            {one["SubnetId"]: one["AvailabilityZone"] for one in found},
+            {one["VpcId"] for one in found},
+        )
+        key, zones = "aws.subnets", sorted(set(subnets.values()))
+        for subnet in sorted(set(settings.subnets) - subnets.keys()):
+            findings.add(key, subnet, f"no such subnet in {account.region}", "check the id and aws.region.")
+        if len(vpcs) > 1:
+            findings.add(key, ",".join(settings.subnets), "they are in several VPCs", "keep those of one.")
+    for zone in sorted(set(zones) - set(usable)) if eks or not subnets else ():
+        findings.add(key, zone, "not a zone that a platform can use", f"use some of: {', '.join(usable)}.")
+    if eks and len(zones) == 1:
+        findings.add(key, zones[0], "EKS needs two zones or more", "add one in another zone.")
+    return Ground(network=_chosen(settings), zones=tuple(zones), subnets=subnets, vpc=min(vpcs, default=None))
+
+
+def _chosen(settings: AwsConfig) -> str:
+    return digest(sorted(settings.zones), sorted(settings.subnets))
+
+
+def _file_system(account: "Account", place: AwsPlace, findings: Findings) -> str | None:
+    listed = account.pages("efs.describe_file_systems", "FileSystems", ("NextMarker", "Marker"))
+    tag = {"Key": STACK_TAG, "Value": place.name}
+    ours = [one for one in listed if tag in one["Tags"] and not one["LifeCycleState"].startswith("delet")]
+    if len(ours) > 1:
+        what = f"file systems {' and '.join(one['FileSystemId'] for one in ours)} all have its tag"
+        findings.add("aws.name", place.name, what, f"remove the tag {STACK_TAG} from all but one.")
+    return str(ours[0]["FileSystemId"]) if ours else None
+
+
+def _has_bucket(account: "Account", place: AwsPlace, findings: Findings) -> bool:
+    if not account.call("s3.head_bucket", ("404",), Bucket=place.bucket, ExpectedBucketOwner=place.account):
+        return False
+    tags = account.call("s3.get_bucket_tagging", ("NoSuchTagSet",), Bucket=place.bucket).get("TagSet", [])
+    if {"Key": STACK_TAG, "Value": place.name} not in tags:
+        fix = f"tag it {STACK_TAG}={place.name}, or choose another name."
+        findings.add("aws.name", place.name, f"bucket {place.bucket} exists without this stack's tag", fix)
+    return True
+
+
+def _principal(account: "Account") -> str:
+    """A role's own ARN has a path, which the ARN of its session lacks."""
+    kind, *names = account.caller().split(":")[5].split("/")
+    if kind != "assumed-role":
+        return account.caller()
+    return str(account.call("iam.get_role", RoleName=names[0])["Role"]["Arn"])
+
+
+def survey(
+    place: AwsPlace,
+    settings: AwsConfig,
+    earlier: Ground | None,
+    *,
+    eks: bool,
+    neuron: bool,
+    findings: Findings,
+) -> Ground:
+    from .account import account_at
+
+    account, ground = account_at(place), earlier
+    if ground is None:
+        table = account.call(
+            "dynamodb.describe_table", ("ResourceNotFoundException",), TableName=place.prefix
+        )
+        spot = account.call("iam.get_role", ("NoSuchEntity",), RoleName="AWSServiceRoleForEC2Spot")
+        found = {
+            "file_system": _file_system(account, place, findings),
+            "has_bucket": _has_bucket(account, place, findings),
+            "has_table": bool(table),
+            "has_spot_role": bool(spot),
+            "creator": _principal(account) if eks else "",
+        }
+        ground = _network(account, settings, eks, findings).model_copy(update=found)
+    elif ground.network != _chosen(settings):
+        key, value = (
+            ("aws.subnets", settings.subnets)
+            if settings.subnets or ground.subnets
+            else ("aws.zones", settings.zones)
+        )
+        fix = "put it back, or run `pulumi destroy` first. The data stays."
+        findings.add(key, ",".join(value), "a platform cannot move to another network", fix)
+    if neuron and not ground.neuron_image:
+        image = account.call("ssm.get_parameter", ("ParameterNotFound",), Name=NEURON_IMAGE)
+        if not image:
+            findings.add(
+                "profiles", None, f"{place.region} has no Neuron image", "list profiles without Neuron."
+            )
+        ground = ground.model_copy(update={"neuron_image": image.get("Parameter", {}).get("Value")})
+    return ground

@@ -1,0 +1,1 @@
+"""The `batch` target: each run is an AWS Batch job."""

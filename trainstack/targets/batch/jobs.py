@@ -1,0 +1,51 @@
+"""The Batch API, within its limits."""
+
+from collections.abc import Iterable
+
+from ...aws.account import account_at
+from ...runner.files import Json
+from ...spec import AwsPlace
+
+IDS_PER_CALL = 100
+ENDED = ("SUCCEEDED", "FAILED")
+TOKEN = ("nextToken", "nextToken")
+
+
+class Jobs:
+    def __init__(self, place: AwsPlace) -> None:
+        self._account = account_at(place)
+        self._place = place
+
+    def describe(self, ids: Iterable[str]) -> dict[str, Json]:
+        """By id. Batch leaves out the jobs that it has forgotten."""
+        wanted = sorted(set(ids))
+        parts = (wanted[start : start + IDS_PER_CALL] for start in range(0, len(wanted), IDS_PER_CALL))
+        answers = (self._account.call("batch.describe_jobs", jobs=part) for part in parts)
+        return {job["jobId"]: job for answer in answers for job in answer["jobs"]}
+
+    def named(self, queue: str, name: str) -> list[Json]:
+        """Summaries, in any state, oldest first. Batch lets several jobs have one name."""
+        filters = [{"name": "JOB_NAME", "values": [name]}]
+        found = self._account.pages(
+            "batch.list_jobs", "jobSummaryList", TOKEN, jobQueue=queue, filters=filters
+        )
+        return sorted(found, key=lambda job: job.get("createdAt", 0))
+
+    def submit(self, definition: Json, submission: Json) -> str:
+        arn = self._account.call("batch.register_job_definition", **definition)["jobDefinitionArn"]
+        return str(self._account.call("batch.submit_job", **submission | {"jobDefinition": arn})["jobId"])
+
+    def terminate(self, job_id: str, reason: str) -> None:
+        """Unlike CancelJob, this covers a job that has started."""
+        self._account.call("batch.terminate_job", jobId=job_id, reason=reason[:1000])
+
+    def deregister(self, name: str) -> None:
+        request = {"jobDefinitionName": self._place.named(name), "status": "ACTIVE"}
+        for one in list(
+            self._account.pages("batch.describe_job_definitions", "jobDefinitions", TOKEN, **request)
+        ):
+            self._account.call("batch.deregister_job_definition", jobDefinition=one["jobDefinitionArn"])
+
+    def queues(self) -> dict[str, Json]:
+        found = self._account.pages("batch.describe_job_queues", "jobQueues", TOKEN)
+        return {one["jobQueueName"]: one for one in found}

@@ -1,0 +1,123 @@
+"""Renders a run's job definition and submission. Pure.
+
+A submission cannot override the image, shared memory or secrets, so each run has its own definition.
+It holds none of the user's text but the image: the rest is in the spec, which the runner fetches.
+"""
+
+import inspect
+from collections.abc import Sequence
+
+from ...runner import EXIT_RESTART, aws
+from ...runner.files import Json
+from ...spec import AwsPlace, JobSpec, RunSpec
+from .layout import HELPER_PROFILE, MOUNTS, BatchLayout, queue_name
+
+MAX_ATTEMPTS = 10
+BACKSTOP = 900  # seconds past a run's own limit, should its runner hang
+HELPER_LIFE = 6 * 3600
+
+# As numbers, with no space or quote, because some images' entry points split their arguments again.
+_START = b"import os;exec(os.environ.pop('TRAINSTACK_START'))"
+START = ("python3", "-I", "-c", f"exec(bytes([{','.join(map(str, _START))}]))")
+
+# Batch retries whatever no rule matches. The runner asks for another attempt only after a spot notice,
+# or for `run.retries`.
+RETRIES = {
+    "attempts": MAX_ATTEMPTS,
+    "evaluateOnExit": [
+        {"onStatusReason": "Host EC2*", "action": "RETRY"},
+        {"onExitCode": str(EXIT_RESTART), "action": "RETRY"},
+        {"onReason": "*", "action": "EXIT"},
+        {"onStatusReason": "*", "action": "EXIT"},
+    ],
+}
+
+
+def job_of(spec: RunSpec) -> JobSpec:
+    assert spec.job, "only runs on Batch have a job"
+    return spec.job
+
+
+def run_keys(name: str) -> str:
+    return f".trainstack/runs/{name}/"
+
+
+def _container(place: AwsPlace, layout: BatchLayout, name: str, keys: str, amounts: dict[str, int]) -> Json:
+    env = {
+        "TRAINSTACK_REGION": place.region,
+        "TRAINSTACK_BUCKET": place.bucket,
+        "TRAINSTACK_TABLE": place.prefix,
+        "TRAINSTACK_KEYS": keys,
+        "TRAINSTACK_START": inspect.getsource(aws),
+    }
+    volumes = [
+        {
+            "name": mount,
+            "efsVolumeConfiguration": {
+                "fileSystemId": layout.file_system,
+                "transitEncryption": "ENABLED",
+                "authorizationConfig": {"accessPointId": layout.access_points.get(mount, "(the platform's)")},
+            },
+        }
+        for mount in MOUNTS
+    ]
+    options = {"awslogs-group": place.path, "awslogs-stream-prefix": name}
+    return {
+        "jobRoleArn": place.role_arn("job"),
+        "executionRoleArn": place.role_arn("execution"),
+        "environment": [{"name": key, "value": value} for key, value in env.items()],
+        "resourceRequirements": [{"type": kind, "value": str(one)} for kind, one in amounts.items() if one],
+        "volumes": volumes,
+        "mountPoints": [{"sourceVolume": mount, "containerPath": f"/{mount}"} for mount in MOUNTS],
+        "logConfiguration": {"logDriver": "awslogs", "options": options},
+    }
+
+
+def _submission(place: AwsPlace, name: str, queue: str) -> Json:
+    return {"jobName": name, "jobQueue": queue, "jobDefinition": place.named(name), "tags": place.tags}
+
+
+def for_run(spec: RunSpec, place: AwsPlace, layout: BatchLayout, secrets: Sequence[str]) -> tuple[Json, Json]:
+    """RegisterJobDefinition and SubmitJob. `secrets` are ARNs."""
+    job = job_of(spec)
+    amounts = {"VCPU": job.vcpus, "MEMORY": spec.memory, "GPU": spec.gpus}
+    container = _container(place, layout, spec.name, run_keys(spec.name), amounts)
+    devices = [f"/dev/neuron{index}" for index in range(job.neurons)]
+    container |= {
+        "image": spec.image,
+        "command": [*START, "batch"],
+        "secrets": [
+            {"name": f"TRAINSTACK_SECRETS_{index}", "valueFrom": arn} for index, arn in enumerate(secrets)
+        ],
+        "linuxParameters": {
+            "sharedMemorySize": spec.shm,
+            "devices": [
+                {"hostPath": path, "containerPath": path, "permissions": ["READ", "WRITE"]}
+                for path in devices
+            ],
+        },
+        "ulimits": [{"name": "memlock", "softLimit": -1, "hardLimit": -1}],
+    }
+    if not spec.gpus:  # CUDA images say "all", which would take other runs' GPUs
+        container["environment"].append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"})
+    definition: Json = {"jobDefinitionName": place.named(spec.name), "retryStrategy": RETRIES}
+    if spec.time_limit:
+        definition["timeout"] = {"attemptDurationSeconds": spec.time_limit + BACKSTOP}
+    if spec.nodes == 1:
+        definition |= {"type": "container", "containerProperties": container}
+    else:
+        ranges = [{"targetNodes": f"0:{spec.nodes - 1}", "container": container}]
+        nodes = {"numNodes": spec.nodes, "mainNode": 0, "nodeRangeProperties": ranges}
+        definition |= {"type": "multinode", "nodeProperties": nodes}
+    return definition, _submission(place, spec.name, job.queue)
+
+
+def for_helper(name: str, keys: str, place: AwsPlace, layout: BatchLayout) -> tuple[Json, Json]:
+    container = _container(place, layout, name, keys, {"VCPU": 1, "MEMORY": 1024})
+    definition = {
+        "jobDefinitionName": place.named(name),
+        "type": "container",
+        "containerProperties": container | {"image": layout.helper_image, "command": [*START, "errand"]},
+        "timeout": {"attemptDurationSeconds": HELPER_LIFE},
+    }
+    return definition, _submission(place, name, queue_name(place, HELPER_PROFILE, spot=False))

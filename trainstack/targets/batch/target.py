@@ -1,0 +1,171 @@
+"""The verbs of the `batch` target. Pulumi has no resource for a job, so they call AWS themselves."""
+
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from ...aws.account import account_at
+from ...aws.bucket import Bucket
+from ...aws.secrets import StackSecret
+from ...bundle import runner_zip
+from ...errors import TrainstackError, UnreadableRecordError
+from ...runner.batch import CODE
+from ...runner.files import Json
+from ...spec import AwsPlace, RunSpec, Status
+from ..base import RELEASED, Target, check_resubmission, readable
+from ..capacity import Capacity
+from ..record import final_progress
+from ..store import Store
+from . import requests
+from .jobs import ENDED, Jobs
+from .layout import BatchLayout
+from .records import Records
+from .status import status_of
+from .store import BatchStore
+
+STOP_LIMIT = 600
+CLOCK_SLACK = 5  # seconds
+
+
+def read_layout(place: AwsPlace) -> BatchLayout | None:
+    found = account_at(place).call("ssm.get_parameter", ("ParameterNotFound",), Name=place.path)
+    return BatchLayout.from_published(found["Parameter"]["Value"]) if found else None
+
+
+def _may_be_live(record: Json) -> bool:
+    with contextlib.suppress(UnreadableRecordError):
+        return "job" in record and status_of(record, {"status": "RUNNING"}).live
+    return False
+
+
+class BatchTarget(Target):
+    no_entry = (
+        "Batch cannot open a command or a shell in a job. Use `trainstack logs` and `trainstack cp`, "
+        "launch a run with run.command, or use the kubernetes target."
+    )
+
+    @property
+    def place(self) -> AwsPlace:
+        assert self.location.aws
+        return self.location.aws
+
+    @cached_property
+    def records(self) -> Records:
+        return Records(self.place)
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        return Jobs(self.place)
+
+    def layout(self) -> BatchLayout:
+        layout = read_layout(self.place)
+        if layout is None:
+            raise TrainstackError(
+                f"Platform {self.place.name} is not up, so nothing can reach its file system. "
+                "`pulumi up` brings it back, with its data. `status` and `logs` work without it."
+            )
+        return layout
+
+    def render(self, spec: RunSpec, archive: Path | None) -> list[Json]:
+        unknown = BatchLayout(scope="", shared=False, namespace="", profiles={}, helper_image="")
+        secrets = [
+            f"(the ARN of secret {self.place.named(one)}, if it exists)"
+            for one in requests.job_of(spec).secrets
+        ]
+        definition, submission = requests.for_run(spec, self.place, unknown, secrets)
+        return [
+            {"kind": "RunSpec", "spec": spec.model_dump(mode="json")},
+            {"kind": "RegisterJobDefinition", "request": definition},
+            {"kind": "SubmitJob", "request": submission},
+        ]
+
+    def _stage(self, spec: RunSpec, archive: Path | None) -> None:
+        """The record comes last, and so vouches for the rest."""
+        bucket, keys = Bucket(self.place), requests.run_keys(spec.name)
+        if archive and not bucket.has(CODE + archive.name):
+            with archive.open("rb") as file:
+                bucket.put(CODE + archive.name, file)
+        bucket.put(f"{keys}runner.pyz", runner_zip())
+        bucket.put(f"{keys}spec.json", spec.model_dump_json().encode())
+        self.records.create(spec)
+
+    def _own_jobs(self, run: Status) -> list[Json]:
+        """A purged run of the same name may have left an ended one."""
+        found = self.jobs.named(requests.job_of(run.spec).queue, run.name)
+        since = (run.created - CLOCK_SLACK) * 1000
+        return [job for job in found if job["status"] not in ENDED or job.get("createdAt", 0) >= since]
+
+    def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
+        earlier = self.observe(spec.name)
+        if earlier is None:
+            self._stage(spec, archive)
+        run = earlier or self.observe(spec.name)
+        assert run
+        check_resubmission(run, spec)
+        if run.submitted:
+            return
+        job_id = next((job["jobId"] for job in self._own_jobs(run)), None) if earlier else None
+        if job_id is None:
+            arns = (StackSecret(self.place, scope).arn() for scope in requests.job_of(run.spec).secrets)
+            job_id = self.jobs.submit(
+                *requests.for_run(run.spec, self.place, self.layout(), [*filter(None, arns)])
+            )
+        self.records.note(spec.name, first_stands=True, job=job_id, submitted=repr(time.time()))
+
+    def observe(self, name: str) -> Status | None:
+        record = self.records.get(name)
+        if record is None or not _may_be_live(record):
+            return status_of(record, None) if record else None
+        job = self.jobs.describe([record["job"]]).get(record["job"])
+        if job is None or job["status"] in ENDED:  # its runner may have written the result since
+            record = self.records.get(name) or record
+        return status_of(record, job)
+
+    def runs(self, scope: str | None = None) -> list[Status]:
+        records = [record for record in self.records.all() if scope in (None, record.get("scope"))]
+        jobs = self.jobs.describe(record["job"] for record in records if _may_be_live(record))
+        return readable(records, lambda record: status_of(record, jobs.get(record.get("job", ""))))
+
+    def store(self, spec: RunSpec) -> contextlib.nullcontext[Store]:
+        return contextlib.nullcontext(BatchStore(spec.name, self.place, self.layout))
+
+    def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
+        raise TrainstackError(self.no_entry)
+
+    def capacity(self) -> Capacity:
+        from .machines import capacity
+
+        return capacity(self.place, read_layout(self.place), self.runs())
+
+    def cancel(self, name: str, reason: str) -> None:
+        run = self.observe(name)
+        if run is None or run.released:
+            return
+        if run.live:
+            self.records.note(name, first_stands=True, cancelled=reason)
+        listed = (
+            self._own_jobs(run) if run.live and requests.job_of(run.spec).queue in self.jobs.queues() else []
+        )
+        ids = {job["jobId"] for job in listed} | {(self.records.get(name) or {}).get("job", "")} - {""}
+        deadline = time.monotonic() + STOP_LIMIT
+        told: set[str] = set()
+        while left := {key for key, job in self.jobs.describe(ids).items() if job["status"] not in ENDED}:
+            for job_id in left - told:
+                self.jobs.terminate(job_id, reason)
+            told |= left
+            if time.monotonic() > deadline:
+                raise TrainstackError(f"Batch job {min(left)} of {name} has not stopped yet. Try again.")
+            time.sleep(1)
+        if ended := self.observe(name):
+            self.records.note(name, progress=final_progress(ended))
+
+    def release(self, name: str) -> None:
+        self.cancel(name, RELEASED)
+        self.jobs.deregister(name)
+        self.records.note(name, released="true")
+
+    def forget(self, name: str) -> None:
+        self.jobs.deregister(name)
+        self.records.delete(name)

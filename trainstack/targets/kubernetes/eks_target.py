@@ -1,0 +1,116 @@
+"""The verbs on a cluster that comes and goes with its stack. Between its lives, the bucket answers."""
+
+import json
+import shutil
+from functools import cached_property
+
+from ...aws.account import account_at
+from ...aws.bucket import Bucket
+from ...errors import TrainstackError, UnreadableRecordError
+from ...runner.files import Json
+from ...runner.folder import FORMAT
+from ...runner.pod import COPIES
+from ...spec import AwsPlace, Status
+from ..base import readable
+from ..capacity import Capacity
+from ..record import PROGRESS_FIELDS, final_progress, read_record
+from . import eks, kinds, manifests
+from .api import Api
+from .target import KubernetesTarget
+
+GONE = {"state": "lost", "reason": "its cluster was destroyed"}
+
+
+class EksTarget(KubernetesTarget):
+    @property
+    def place(self) -> AwsPlace:
+        assert self.location.aws
+        return self.location.aws
+
+    @cached_property
+    def _cluster(self) -> Json | None:
+        """None only if AWS says so, to the account that the stack is in."""
+        found = account_at(self.place).call(
+            "eks.describe_cluster", ("ResourceNotFoundException",), name=self.place.prefix
+        )
+        return found["cluster"] if found and found["cluster"]["status"] in ("ACTIVE", "UPDATING") else None
+
+    @property
+    def exists(self) -> bool:
+        return self._cluster is not None
+
+    @cached_property
+    def api(self) -> Api:
+        if self._cluster is None:
+            raise TrainstackError(
+                f"Cluster {self.place.prefix} is not up. `pulumi up` brings it back, with its data. "
+                "`ps` and `status` work without it."
+            )
+        if not shutil.which("aws"):
+            raise TrainstackError("EKS needs the AWS CLI on PATH, to log in. Install it.")
+        content = eks.kubeconfig(
+            self.place, self._cluster["endpoint"], self._cluster["certificateAuthority"]["data"]
+        )
+        return Api(self.location.context, self.location.namespace, content)
+
+    @property
+    def _copies(self) -> str:
+        return f"{self.location.namespace}/{COPIES.relative_to('/s3')}/"
+
+    def _copy(self, name: str) -> Status | None:
+        key = f"{self._copies}{name}/record.json"
+        if (text := Bucket(self.place).get(key)) is None:
+            return None
+        try:
+            stored = json.loads(text)
+            progress = {field: stored[field] for field in PROGRESS_FIELDS & stored.keys()}
+            data = {
+                "format": stored["format"],
+                "spec": json.dumps(stored["spec"]),
+                "progress": json.dumps(progress),
+            }
+            return read_record(data | {"released": "true"}, key, stored["created"], lambda _: GONE)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise UnreadableRecordError(
+                f"s3://{self.place.bucket}/{key} is damaged. Restore or delete it."
+            ) from None
+
+    def _copied_runs(self) -> list[Status]:
+        return readable(Bucket(self.place).folders(self._copies), self._copy)
+
+    def observe(self, name: str) -> Status | None:
+        return super().observe(name) if self.exists else self._copy(name)
+
+    def runs(self, scope: str | None = None) -> list[Status]:
+        if self.exists:
+            return super().runs(scope)
+        return [run for run in self._copied_runs() if scope in (None, run.spec.scope)]
+
+    def capacity(self) -> Capacity:
+        return super().capacity() if self.exists else Capacity(note=f"Cluster {self.place.prefix} is not up.")
+
+    def cancel(self, name: str, reason: str) -> None:
+        if self.exists:
+            super().cancel(name, reason)
+
+    def release(self, name: str) -> None:
+        """A runner copies its own record, but some runs never get one, and some lose it."""
+        if self.exists:
+            super().release(name)
+            if run := self.observe(name):
+                stored = {
+                    "format": FORMAT,
+                    **run.model_dump(mode="json", include={"spec", "created", *PROGRESS_FIELDS}),
+                }
+                Bucket(self.place).put(f"{self._copies}{name}/record.json", json.dumps(stored).encode())
+
+    def open_for_runs(self) -> None:
+        """A new cluster takes up the old one's records, so their folders are found and names taken."""
+        for run in self._copied_runs():
+            record = manifests.record(run.spec)
+            record["data"] |= {
+                "created": repr(run.created),
+                "progress": final_progress(run),
+                "released": "true",
+            }
+            self.api.create(kinds.CONFIG_MAP, record)
