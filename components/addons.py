@@ -24,6 +24,13 @@ CHARTS = {
         "kubeflow-trainer", "oci://ghcr.io/kubeflow/charts/kubeflow-trainer", "2.3.0", "kubeflow-system"
     ),
     "karpenter": Chart("karpenter", "oci://public.ecr.aws/karpenter/karpenter", "1.14.1", "kube-system"),
+    "kuberay": Chart(
+        "kuberay-operator",
+        "kuberay-operator",
+        "1.5.0",
+        "kuberay-system",
+        "https://ray-project.github.io/kuberay-helm/",
+    ),
     "kueue": Chart("kueue", "oci://registry.k8s.io/kueue/charts/kueue", "0.17.0", "kueue-system"),
     "efa": Chart(
         "efa", "aws-efa-k8s-device-plugin", "v0.5.7", "kube-system", "https://aws.github.io/eks-charts"
@@ -63,7 +70,7 @@ class Addons(pulumi.ComponentResource):
         releases: dict[str, pulumi.Resource] = {}
         for addon in (name for name in CHARTS if name in args.settings.install):
             # Kueue serves only the kinds of job that exist when it starts.
-            after = [releases["trainer"]] if addon == "kueue" and "trainer" in releases else []
+            after = [releases[one] for one in ("trainer", "kuberay") if addon == "kueue" and one in releases]
             chart = CHARTS[addon]
             releases[addon] = helm.Release(
                 f"{name}-{addon}",

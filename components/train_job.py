@@ -67,7 +67,7 @@ class TrainJob(pulumi.ComponentResource):
         site = args.site
         order = pulumi.ResourceOptions(parent=self, depends_on=list(args.after))
         last: pulumi.Resource = RunHandle(name, launch, site, {} if site.offer else args.secrets, order)
-        if isinstance(site.target, KubernetesTarget):
+        if isinstance(site.target, KubernetesTarget) and launch.request.config.framework != "ray":
             objects = self._declare_objects(name, launch, site.target, last)
             order = pulumi.ResourceOptions(parent=self, depends_on=objects)
             last = SubmissionHandle(name, launch, site, order)

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import controllers, images, isolation, programs
+from . import controllers, images, isolation, programs, slurm
 from .cluster import Cluster
 
 KEPT_VARIABLES = ("CI", "HOME", "LANG", "TERM", "TRAINSTACK_TESTBED_CACHE", "EC2NODECLASS_CRD")
@@ -26,6 +26,7 @@ def outside(options: argparse.Namespace) -> int:
         programs.JOBSET,
         programs.KARPENTER,
         programs.KUEUE,
+        programs.KUBERAY,
         programs.trainer(options.trainer),
     ):
         programs.controller(controller)
@@ -37,6 +38,7 @@ def outside(options: argparse.Namespace) -> int:
             "TESTBED_STATE": state,
             "TESTBED_TRAINER": options.trainer,
             "TESTBED_TORCH": str(programs.conda("torch-1")),
+            "TESTBED_RAY": str(programs.ray(isolation.ADDRESS)),
             "TESTBED_OLDEST_PYTHON": str(programs.conda("python-3.8") / "bin" / "python3"),
         }
         code = isolation.run_isolated([sys.executable, "-m", "testbed", "--inside", *sys.argv[1:]], env)
@@ -53,6 +55,7 @@ def inside(options: argparse.Namespace) -> int:
     started = time.monotonic()
     cluster = Cluster(Path(os.environ["TESTBED_STATE"]))
     isolation.furnish(cluster.state)
+    slurm.start(cluster)
     cluster.up()
     node_class = os.environ.get("EC2NODECLASS_CRD")
     controllers.start(cluster, options.trainer, [Path(node_class)] if node_class else [])

@@ -96,7 +96,13 @@ class Cluster:
 
     def _start_runtime(self) -> subprocess.Popen[bytes]:
         """Returns the import of the images, which is still going."""
-        addresses = {"type": "host-local", "subnet": PODS, "gateway": ADDRESS, "routes": [{"dst": SERVICES}]}
+        addresses = {
+            "type": "host-local",
+            "subnet": PODS,
+            "rangeEnd": "10.244.0.199",
+            "gateway": ADDRESS,
+            "routes": [{"dst": SERVICES}],
+        }
         bridge = {
             "type": "bridge",
             "bridge": "cni0",

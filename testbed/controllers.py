@@ -1,4 +1,4 @@
-"""Starts Trainer, JobSet, Karpenter and Kueue as plain processes beside the cluster."""
+"""Starts Trainer, JobSet, Karpenter, KubeRay and Kueue as plain processes beside the cluster."""
 
 import base64
 import csv
@@ -43,6 +43,9 @@ def _connect_webhooks(cluster: Cluster, name: str, folder: Path, port: int, *gro
     for configuration in configurations:
         configuration["metadata"] = {"name": name}
         hooks = [hook for hook in configuration["webhooks"] if hook["rules"][0]["apiGroups"][0] in groups]
+        hooks = [
+            hook for hook in hooks if not {"rayclusters", "rayservices"} & {*hook["rules"][0]["resources"]}
+        ]
         for hook in hooks:
             url = f"https://{ADDRESS}:{port}{hook['clientConfig']['service']['path']}"
             hook["clientConfig"] = {"url": url, "caBundle": authority}
@@ -81,20 +84,25 @@ def _start_kueue(cluster: Cluster) -> None:
         "namespace": "kube-system",
         "internalCertManagement": {"enable": False},
         "webhook": {"port": 9445, "certDir": str(cluster.certificates)},
-        "integrations": {"frameworks": [f"{TRAINER_GROUP}/trainjob", "jobset.x-k8s.io/jobset"]},
+        "integrations": {
+            "frameworks": [f"{TRAINER_GROUP}/trainjob", "jobset.x-k8s.io/jobset", "ray.io/rayjob"]
+        },
         "featureGates": {"VisibilityOnDemand": False},
     }
     # It insists on a certificate at a fixed path, so it gets an /etc of its own.
     own_etc = 'mount -t tmpfs none /etc && mkdir -p /etc/kueue/metrics && ln -s "$0" /etc/kueue/metrics/certs'
     wrapper = ("unshare", "--mount", "sh", "-c", f'{own_etc} && exec "$@"', cluster.certificates)
     cluster.start("kueue", *wrapper, kueue / "controller", "--config", cluster.write("kueue.json", settings))
-    _connect_webhooks(cluster, "kueue", kueue, 9445, "kueue.x-k8s.io", TRAINER_GROUP, "jobset.x-k8s.io")
+    _connect_webhooks(
+        cluster, "kueue", kueue, 9445, "kueue.x-k8s.io", TRAINER_GROUP, "jobset.x-k8s.io", "ray.io"
+    )
 
 
 def start(cluster: Cluster, trainer_release: str, more_crds: list[Path]) -> None:
     jobset, karpenter = programs.controller(programs.JOBSET), programs.controller(programs.KARPENTER)
     trainer = programs.controller(programs.trainer(trainer_release))
-    install_crds([jobset / "crds", trainer / "crds", karpenter / "crds", *more_crds])
+    kuberay = programs.controller(programs.KUBERAY)
+    install_crds([kuberay / "crds", jobset / "crds", trainer / "crds", karpenter / "crds", *more_crds])
 
     jobset_settings = QUIET | {
         "apiVersion": "config.jobset.x-k8s.io/v1alpha1",
@@ -115,5 +123,7 @@ def start(cluster: Cluster, trainer_release: str, more_crds: list[Path]) -> None
     cluster.start("karpenter", karpenter / "controller", "--disable-leader-election", catalogue, *ports)
     _connect_webhooks(cluster, "jobset", jobset, 9444, "jobset.x-k8s.io")
     _connect_webhooks(cluster, "trainer", trainer, 9443, TRAINER_GROUP)
+    quiet = ("--enable-leader-election=false", "--metrics-addr=0", "--health-probe-bind-address=0")
+    cluster.start("kuberay", kuberay / "controller", *quiet)
     if trainer_release != "2.1":  # this Kueue needs a later one
         _start_kueue(cluster)

@@ -14,6 +14,7 @@ CGROUPS = Path("/sys/fs/cgroup")
 HIERARCHIES = ("blkio", "cpu", "cpuacct", "cpuset", "devices", "freezer", "memory", "pids", "systemd")
 NODE = "testbed"
 ADDRESS = "10.244.0.1"
+SLURM_NODES = {"n1": "10.244.0.201", "n2": "10.244.0.202"}
 PODS = "10.244.0.0/24"
 SERVICES = "10.96.0.0/24"
 
@@ -97,7 +98,12 @@ def furnish(state: Path) -> None:
         run("mount", "-t", "tmpfs", "none", place)
     _cover("/var/lib", state / "lib")
     _cover("/var/log", state / "var-log")
-    _cover("/etc/hosts", state / "hosts", f"127.0.0.1 localhost\n{ADDRESS} {NODE}\n")
+    _cover(
+        "/etc/hosts",
+        state / "hosts",
+        f"127.0.0.1 localhost\n{ADDRESS} {NODE}\n"
+        + "".join(f"{ip} {name}\n" for name, ip in SLURM_NODES.items()),
+    )
     _cover("/etc/resolv.conf", state / "resolv.conf", f"nameserver {ADDRESS}\n")
     for name, value in KERNEL_SETTINGS.items():
         _cover(f"/proc/sys/{name}", state / name.replace("/", "."), f"{value}\n")

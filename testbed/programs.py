@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,8 +22,12 @@ DEBIAN = (
     "iproute2",
     "iptables",
     "mmdebstrap",
+    "munge",
+    "openssh-client",
+    "openssh-server",
     "openssl",
     "runc",
+    "slurm-wlm",
 )
 CONDA = {
     "kubernetes-1.34": (
@@ -71,6 +76,8 @@ JOBSET = Controller(
 )
 KARPENTER = Controller("sigs.k8s.io/karpenter", "v1.14.1", "/kwok", ("pkg/apis/crds", "kwok/apis/crds"))
 KUEUE = Controller("sigs.k8s.io/kueue", "v0.17.8", "/cmd/kueue", JOBSET.crds, JOBSET.webhooks)
+KUBERAY = Controller("github.com/ray-project/kuberay/ray-operator", "v1.5.0", "", ("config/crd/bases",))
+RAY = "2.61.0"
 
 
 def trainer(release: str) -> Controller:
@@ -111,10 +118,11 @@ def install_debian_packages() -> None:
     if known.stdout.split() == ["installed"] * len(DEBIAN):
         return
     print("testbed: installing Debian packages", flush=True)
-    had_containerd = shutil.which("containerd")
+    wants = Path("/etc/systemd/system/multi-user.target.wants")
+    enabled = set(wants.glob("*"))
     policy = Path("/usr/sbin/policy-rc.d")
     with contextlib.ExitStack() as cleanup:
-        if not policy.exists():  # keeps containerd from starting on the machine itself
+        if not policy.exists():  # keeps daemons from starting on the machine itself
             cleanup.callback(policy.unlink)
             policy.write_text("#!/bin/sh\nexit 101\n")
             policy.chmod(0o755)
@@ -128,8 +136,8 @@ def install_debian_packages() -> None:
             *DEBIAN,
             DEBIAN_FRONTEND="noninteractive",
         )
-    if not had_containerd:
-        Path("/etc/systemd/system/multi-user.target.wants/containerd.service").unlink(missing_ok=True)
+    for unit in set(wants.glob("*")) - enabled:
+        unit.unlink()
 
 
 def conda(name: str) -> Path:
@@ -147,6 +155,33 @@ def conda(name: str) -> Path:
                 "conda-forge",
                 *CONDA[name],
             )
+    return folder
+
+
+def ray(address: str) -> Path:
+    """Ray for Python 3.11, as a folder for PYTHONPATH and HOME. Its probes of the outside are off."""
+    folder = CACHE / f"ray-{RAY}"
+    if not is_cached(folder):
+        with building(folder):
+            run(
+                sys.executable,
+                "-m",
+                "pip",
+                "install",
+                "--python-version=3.11",
+                "--only-binary=:all:",
+                "--target",
+                folder,
+                f"ray=={RAY}",
+            )
+            (folder / "ray_bootstrap_config.yaml").write_text("{}\n")  # or it asks cloud metadata addresses
+            services, probe = (
+                folder / "ray/_private/services.py",
+                "return node_ip_address_from_perspective(address",
+            )
+            text = services.read_text()
+            assert f"{probe})" in text  # it would learn its own address from a public resolver
+            services.write_text(text.replace(f"{probe})", f'{probe} or "{address}:53")'))
     return folder
 
 

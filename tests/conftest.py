@@ -7,6 +7,7 @@ from support.aws import Moto
 from support.batch import BatchStack
 from support.kube import Kube
 from support.repos import Repo
+from support.slurm import SlurmStack
 from support.stacks import KubernetesStack, LocalStack
 
 settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
@@ -15,7 +16,7 @@ settings.load_profile("quick")
 
 def pytest_generate_tests(metafunc):
     if "stack" in metafunc.fixturenames:
-        others = ["batch"] * bool(metafunc.definition.get_closest_marker("every_target"))
+        others = ["batch", "slurm"] * bool(metafunc.definition.get_closest_marker("every_target"))
         in_bed = [pytest.param(name, marks=pytest.mark.bed) for name in ("kubernetes", *others)]
         metafunc.parametrize("stack", ["local", *in_bed], indirect=True)
 
@@ -85,6 +86,11 @@ def cluster(tmp_path):
 @pytest.fixture
 def batch(tmp_path, aws):
     yield from _open(BatchStack, tmp_path, aws)
+
+
+@pytest.fixture
+def slurm(tmp_path):
+    yield from _open(SlurmStack, tmp_path)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from functools import cache
 from pathlib import Path
 
 from . import runner
@@ -9,6 +10,7 @@ from . import runner
 MAIN = "import sys\nfrom runner.main import main\nsys.exit(main())\n"
 
 
+@cache
 def runner_zip() -> bytes:
     sources = {f"runner/{path.name}": path.read_text() for path in Path(runner.__file__).parent.glob("*.py")}
     buffer = io.BytesIO()

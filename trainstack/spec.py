@@ -72,11 +72,12 @@ class AwsPlace(Stored):
 class Location(Stored):
     """Where a stack's runs are. It holds no credentials."""
 
-    target: Literal["local", "kubernetes", "batch"]
+    target: Literal["local", "kubernetes", "batch", "slurm"]
     home: str = ""
-    context: str = ""
+    context: str = ""  # on Slurm, the login node
+    python: str = ""  # on Slurm, the login node's
     namespace: str = ""
-    cluster: str = ""  # the UID of kube-system, where it may be read
+    cluster: str = ""  # the UID of kube-system, where it may be read; or Slurm's ClusterName
     aws: AwsPlace | None = None
 
     def same_place(self, other: "Location") -> bool:
@@ -91,6 +92,8 @@ class Location(Stored):
     def __str__(self) -> str:
         if self.aws and self.target == "batch":
             return f"Batch platform {self.aws.name} in {self.aws.region}"
+        if self.target == "slurm":
+            return f"{self.context}:{self.home}" if self.context else self.home
         return self.home if self.target == "local" else f"namespace {self.namespace} of {self.context}"
 
 
@@ -145,6 +148,13 @@ class PodSpec(Placement):
     copies: bool  # its record and metrics are copied to /s3
 
 
+class SlurmSpec(Stored):
+    options: tuple[str, ...]  # for sbatch
+    cpus: int
+    python: str
+    container: str | None
+
+
 class RunSpec(Stored):
     name: str
     id: str
@@ -179,6 +189,8 @@ class RunSpec(Stored):
     idle_limit: int | None  # seconds; only a `trainstack shell` has one
     pod: PodSpec | None = None
     job: JobSpec | None = None
+    slurm: SlurmSpec | None = None
+    ray: str | None = None
 
     @property
     def placement(self) -> Placement | None:
@@ -200,6 +212,7 @@ class Status(Stored):
     exit_code: int | None = None
     ended: float | None = None
     attempts: tuple[dict[str, Any], ...] = ()
+    loads: tuple[dict[str, Any], ...] = ()  # of a running Ray run's nodes
     metrics: dict[str, Any] = {}
     submitted: bool = True  # false between an interrupted `up` and its repeat
     released: bool = False  # its stack has let go of it

@@ -7,6 +7,7 @@ import hashlib
 import psutil
 import pytest
 from support.git_server import serve
+from support.slurm import slurm
 from support.waiting import until
 
 CANARY = "canary-7f3a9c1e5b"
@@ -50,6 +51,11 @@ def test_a_secret_reaches_the_job_and_nothing_else(stack, repo):
         seen.append(stack.kube("logs", stack.kube.pod(name)))
     if stack.target == "batch":
         seen.append(repr([stack.holder.definitions, stack.has_record()]))
+    if stack.target == "slurm":
+        (job,) = stack.jobs(name)
+        seen += [slurm("scontrol", "show", "job", job), slurm("scontrol", "write", "batch_script", job, "-")]
+        assert (stack.runs / name / "private").stat().st_mode & 0o777 == 0o700
+        stack.destroy()  # the one file that holds them goes with the run
     for folder in (stack.root / "stacks", stack.root / ".trainstack", stack.runs, stack.tmp / "home"):
         seen += [path.read_text(errors="replace") for path in folder.rglob("*") if path.is_file()]
     for text in seen:

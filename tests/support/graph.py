@@ -54,7 +54,12 @@ class Graph(MockMonitor):
         super().__init__(Mocks())
         self.nodes, findings = {}, Findings()
         self.site = find_site(
-            load({key: str(one) for key, one in settings.items()}, findings).config, Project(root), "lab", findings, earlier, scope="abcd1234"
+            load({key: str(one) for key, one in settings.items()}, findings).config,
+            Project(root),
+            "lab",
+            findings,
+            earlier,
+            scope="abcd1234",
         )
         findings.raise_problems()
         pulumi.runtime.set_mocks(self.mocks, monitor=self)

@@ -137,6 +137,19 @@ class Stack:
     def leftovers(self, name):
         return processes_with("TRAIN_RUN_NAME", name)
 
+    def use_torch(self):
+        if "TESTBED_TORCH" in os.environ:
+            self.set({"defaults.setup": f"PATH={os.environ['TESTBED_TORCH']}/bin:$PATH"})
+
+    def use_ray(self):
+        """The bed's copy, whose probes of the outside are off, is linked into the data folder."""
+        self.use_torch()
+        self.data.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["cp", "-al", os.environ["TESTBED_RAY"], self.data / "ray"], check=True)
+        setup = 'export HOME="$TRAIN_DATA_DIR/ray" PYTHONPATH="$TRAIN_DATA_DIR/ray"'
+        setup += f"; PATH={os.environ['TESTBED_TORCH']}/bin:$PATH"
+        self.set({"defaults.setup": setup, "defaults.framework": "ray", "defaults.memory": "2Gi"})
+
     def crash_during_up(self, moment):
         """SIGKILL Pulumi and its plugins, but not a run that it has detached."""
         command = ["pulumi", "up", "--yes", "--skip-preview", "--non-interactive"]
@@ -164,10 +177,6 @@ class LocalStack(Stack):
         super().__init__(tmp_path)
         self.runs = tmp_path / "home" / "runs"
         self.data = tmp_path / "home" / "data"
-
-    def use_torch(self):
-        if "TESTBED_TORCH" in os.environ:
-            self.set({"defaults.setup": f"PATH={os.environ['TESTBED_TORCH']}/bin:$PATH"})
 
     def leftovers(self, name):
         return super().leftovers(name) + processes_with("TRAINSTACK_RUN_FOLDER", str(self.runs / name))

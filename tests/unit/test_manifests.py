@@ -77,7 +77,7 @@ RUNNING = pod("Running", running={"startedAt": "x"})
     ("data", "train_job", "pods", "state", "reason"),
     [
         ({}, None, [], "queued", "not submitted yet"),
-        ({"submitted": "true"}, None, [], "cancelled", "TrainJob was deleted"),
+        ({"submitted": "true"}, None, [], "cancelled", "job was deleted"),
         ({"cancelled": "killed"}, None, [RUNNING], "running", "stopping"),
         ({}, job("Suspended"), [], "queued", "suspended"),
         ({}, job("Suspended", "False"), [RUNNING], "running", ""),

@@ -23,6 +23,7 @@ STEPS = {
     "timed-out": "raise {key}.timeout, and set {key}.resumeFrom to {name} to go on from its checkpoints",
     "budget": "raise {key}.budget, and set {key}.resumeFrom to {name} to go on from its checkpoints",
     "script-failed": "trainstack logs --tail 50 {node}{name}",
+    "ray-failed": "trainstack logs --tail 50 {node}{name}",
     "idle": "trainstack shell {profile}",
 }
 # Where Batch has given up on the job, or the keys are others.
@@ -33,6 +34,11 @@ ON_BATCH = {
     "missing-secret": "`pulumi up` stores the secrets again; then change {key}.attempt",
     "mount-failed": "run `pulumi up --refresh` on the platform; then change {key}.attempt",
 }
+ON_SLURM = {
+    "no-capacity": "wait; `squeue --start` has Slurm's estimate",
+    "quota": "wait for your other jobs, or {kill} and use another slurm.account or slurm.qos",
+    "suspended": "release it with scontrol, or {kill} and correct slurm.partition or slurm.time",
+}
 
 
 def next_step(run: Status) -> str:
@@ -40,7 +46,7 @@ def next_step(run: Status) -> str:
     key = "run" if spec.id == "run" or spec.id.startswith("launch-") or spec.idle_limit else f"runs.{spec.id}"
     if run.cause in STEPS:
         _, on_node, rank = run.reason.rpartition(" on node ")
-        return (STEPS | ON_BATCH if spec.job else STEPS)[run.cause].format(
+        return (STEPS | {"batch": ON_BATCH, "slurm": ON_SLURM}.get(spec.target, {}))[run.cause].format(
             key=key,
             name=run.name,
             kill=f"`trainstack kill {run.name}`",

@@ -126,7 +126,7 @@ class Session:
         config = self.config(findings).config
         # A mistake in a run's keys must not keep anyone from finding and killing runs.
         findings.problems = [
-            one for one in findings.problems if one.key.startswith(("target", "kubernetes", "aws"))
+            one for one in findings.problems if one.key.startswith(("target", "kubernetes", "aws", "slurm"))
         ]
         findings.raise_problems()
         return open_target(

@@ -67,6 +67,7 @@ def run_json(run: Status) -> Json:
         "history": history,
         "checkpoint_dir": run.checkpoint_dir,
         "metrics": run.metrics,
+        "loads": list(run.loads),
     }
 
 
@@ -129,5 +130,7 @@ def print_status(run: Status) -> None:
     }
     for label, text in lines.items():
         print_field(label, text)
+    for node in run.loads:
+        print_field(f"node {node['rank']}", f"{node['host']}: load {node['load']} on {node['cpus']} CPUs")
     for number, line in enumerate(run.last_lines):
         print(f"{'' if number else 'last lines':<13}{printable(line)}")

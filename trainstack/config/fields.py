@@ -115,7 +115,7 @@ Word = Annotated[
     str, shaped(r"[^\s\x00-\x1f-][^\s\x00-\x1f]*", "one word", "remove spaces and leading dashes.")
 ]
 Lower = Annotated[str, shaped(r"\w[\w.-]*", "a name", "use letters, digits, dots and dashes.", lower)]
-Image = Annotated[str, shaped(r"\w[\w./:@-]*", "an image", "write it like pytorch/pytorch:TAG.")]
+Image = Annotated[str, shaped(r"[\w/][\w./:@#+-]*", "an image", "write it like pytorch/pytorch:TAG.")]
 Label = Annotated[str, shaped(LABEL, "a Kubernetes name", NAME_FIX, lower)]
 ObjectName = Annotated[str, shaped(rf"{LABEL}(\.{LABEL})*", "a Kubernetes name", NAME_FIX, lower)]
 

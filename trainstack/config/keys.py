@@ -13,13 +13,14 @@ from .sources import Retyped, Secret, decode
 Key = tuple[str, ...]
 Value = str | Secret
 
-LATER = ("sweep", "cache", "slurm")
+LATER = ("sweep", "cache")
 PLACEHOLDERS = {
     "env": "<VAR>",
     "secrets": "<VAR>",
     "runs": "<id>",
     "teams": "<namespace>",
     "profiles": "<profile>",
+    "options": "<option>",
     "priorities": "<name>",
 }
 MAX_KEYS = 5000

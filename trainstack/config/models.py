@@ -1,10 +1,12 @@
 """Every config key: its type, default and meaning. The reference and the JSON Schema are made from these."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from ..errors import InvalidError
 from .fields import (
     AS_LIST,
     Boolean,
@@ -29,8 +31,23 @@ from .fields import (
     whole,
 )
 
-ADDONS = ("trainer", "karpenter", "nvidia", "kueue", "efa")
-Addon = Annotated[Literal["trainer", "karpenter", "nvidia", "kueue", "efa"], one_of(*ADDONS)]
+# sbatch takes any unique start of an option for the option.
+OWN_SBATCH_OPTIONS = (
+    "array chdir error export job-name no-requeue nodes ntasks open-mode output signal wait wrap"
+)
+
+
+def _sbatch_option(name: str) -> str:
+    name = name.strip().lower().removeprefix("--")
+    if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
+        raise InvalidError("not a long option of sbatch", "write it like slurm.options.mail-type.")
+    if any(own.startswith(name) for own in OWN_SBATCH_OPTIONS.split()):
+        raise InvalidError("trainstack relies on its own value for this", "remove it.")
+    return name
+
+
+ADDONS = ("trainer", "karpenter", "nvidia", "kueue", "efa", "kuberay")
+Addon = Annotated[Literal["trainer", "karpenter", "nvidia", "kueue", "efa", "kuberay"], one_of(*ADDONS)]
 RunId = Annotated[
     str,
     shaped(r"(?!run$)[A-Za-z0-9][\w-]{0,62}", "a run's id", "use letters, digits, - and _, but not `run`."),
@@ -64,6 +81,7 @@ PlatformName = Annotated[
         lower,
     ),
 ]
+SbatchOption = Annotated[str, AfterValidator(_sbatch_option)]
 Names = Annotated[tuple[ObjectName, ...], AS_LIST]
 Count = Annotated[int, whole(0, 1_000_000)]
 
@@ -79,6 +97,30 @@ class Claims(Section):
     checkpoints: ObjectName | None = key("an existing claim to mount at /checkpoints")
     cache: ObjectName | None = key("an existing claim to mount at /cache")
     s3: ObjectName | None = key("an existing claim to mount at /s3", alias="s3")
+
+
+class SlurmJob(Section):
+    partition: Word | None = key("the partition", otherwise="the cluster's default")
+    nodelist: Word | None = key("nodes that it must get, like `gpu[01-02]`")
+    account: Word | None = key("the account to charge")
+    qos: Word | None = key("the quality of service")
+    constraint: Word | None = key("features that its nodes must have")
+    exclusive: Boolean | None = key("whole nodes, shared with no other job", otherwise="`false`")
+    gpu_type: Word | None = key("the type in `--gres=gpu:TYPE:N`", otherwise="any")
+    time: Seconds | None = key(
+        "one stay on the nodes, after which it saves and is requeued",
+        otherwise="what `run.timeout` needs and the partition allows",
+    )
+    container: Annotated[Literal["apptainer", "pyxis"], one_of("apptainer", "pyxis")] | None = key(
+        "run in the run's image, with `apptainer` or `pyxis`", otherwise="no container"
+    )
+    options: dict[SbatchOption, Line] = key("any other option of sbatch; `true` gives a bare flag", {})
+
+
+class SlurmConfig(SlurmJob):
+    host: Word | None = key("the login node, as you would give it to `ssh`", otherwise="this machine")
+    root: Line = key("a folder that all nodes share, for runs, code and data", "~/trainstack")
+    python: Word = key("Python 3.8 or newer, on the login and compute nodes", "python3")
 
 
 class RunConfig(Section):
@@ -99,8 +141,12 @@ class RunConfig(Section):
         otherwise="what the profile maps the script to",
     )
     setup: Text | None = key("a shell line run first in the same shell; the run fails if it does")
-    framework: Annotated[Literal["script", "torch"], one_of("script", "torch", later=("ray",))] = key(
-        "`script`, or `torch`, which starts torchrun on every node", "script"
+    framework: Annotated[Literal["script", "torch", "ray"], one_of("script", "torch", "ray")] = key(
+        "`script`; `torch` starts torchrun on every node; `ray` starts a Ray cluster, and the script once",
+        "script",
+    )
+    ray: Word | None = key(
+        "a Ray version to install, or a wheel's URL or path", otherwise="the Ray that is there"
     )
     profile: Lower = key("the hardware; `trainstack profiles` lists them", "cpu")
     nodes: Annotated[int, whole(1, 256)] = key("1 to 256", 1)
@@ -119,6 +165,7 @@ class RunConfig(Section):
     resume_from: Lower | None = key("start with a copy of that run's checkpoints")
     service_account: ObjectName | None = key("an existing account for its pods", otherwise="the platform's")
     claims: Claims | None = key("existing claims to mount instead of the platform's")
+    slurm: SlurmJob | None = key("this run's own Slurm options, over the stack's")
     name: Line | None = key("the readable start of the run's name", otherwise="the stack's name and the id")
     attempt: Annotated[int, whole(0, 10**15 - 1)] = key("change it to run the same thing again", 1)
     replace: Annotated[tuple[Lower, ...], AS_LIST] = key("names of live runs that this update may stop", ())
@@ -137,7 +184,7 @@ class KubernetesConfig(Section):
         "`existing`, or `eks`, which the stack makes", "existing"
     )
     install: Annotated[tuple[Addon, ...], AS_LIST] = key(
-        "any of `trainer`, `karpenter`, `nvidia`, `kueue` and `efa`", ()
+        "any of `trainer`, `karpenter`, `nvidia`, `kueue`, `efa` and `kuberay`", ()
     )
     storage_class: ObjectName | None = key("for the stack's own claims", otherwise="the cluster's default")
     claims: Claims = Field(default_factory=Claims)
@@ -234,8 +281,8 @@ class QuotaConfig(Section):
 
 class StackConfig(Section):
     target: Annotated[
-        Literal["local", "kubernetes", "batch"], one_of("local", "kubernetes", "batch", later=("slurm",))
-    ] = key("`local`, `kubernetes` or `batch`", "local")
+        Literal["local", "kubernetes", "batch", "slurm"], one_of("local", "kubernetes", "batch", "slurm")
+    ] = key("`local`, `kubernetes`, `batch` or `slurm`", "local")
     role: Annotated[Literal["solo", "platform", "run"], one_of("solo", "platform", "run")] = key(
         "`solo`: one person's platform and runs. `platform`: shared, protected, no runs. "
         "`run`: runs on what a `platform` stack owns",
@@ -258,6 +305,7 @@ class StackConfig(Section):
     kubernetes: KubernetesConfig = Field(default_factory=KubernetesConfig)
     aws: AwsConfig = Field(default_factory=AwsConfig)
     batch: BatchConfig = Field(default_factory=BatchConfig)
+    slurm: SlurmConfig = Field(default_factory=SlurmConfig)
     volumes: VolumesConfig = Field(default_factory=VolumesConfig)
     quota: QuotaConfig = Field(default_factory=QuotaConfig)
     run: RunConfig = Field(default_factory=RunConfig)

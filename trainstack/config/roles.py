@@ -38,10 +38,8 @@ def _refusal(config: StackConfig, key: Key) -> tuple[str, str] | None:
 
 
 def check_role(config: StackConfig, keys: Iterable[Key], findings: Findings) -> None:
-    if config.role != "solo" and config.target == "local":
-        findings.add(
-            "role", config.role, "this machine cannot be shared", "set target to kubernetes or batch."
-        )
+    if config.role != "solo" and config.target in ("local", "slurm"):
+        findings.add("role", config.role, f"target {config.target} has no platform", "remove it.")
     for key in keys:
         if refusal := _refusal(config, key):
             findings.add(".".join(key), None, *refusal)

@@ -19,7 +19,7 @@ def worst_case(spec: RunSpec) -> float | None:
 
 def _estimate(spec: RunSpec) -> str:
     if spec.price_per_hour is None:
-        return "Its profile has no price."
+        return "Its profile has no price_per_hour."
     rate = f"It costs {'at most' if spec.spot else 'about'} ${spec.price_per_hour:.2f} an hour"
     worst = worst_case(spec)
     if worst is None or spec.time_limit is None:

@@ -37,6 +37,8 @@ class Locator:
         recorded = self.recorded if self.recorded and self.recorded.target == self.config.target else None
         if self.config.on_aws:
             found = self._on_aws(recorded)
+        elif self.config.target == "slurm":
+            found = self._slurm(recorded)
         else:
             found = self._local(recorded) if self.config.target == "local" else self._cluster(recorded)
         self._check_stays_on_aws(found)
@@ -58,6 +60,19 @@ class Locator:
                 f"This stack keeps its runs in {recorded.home} until it is destroyed, not in {home}."
             )
         return recorded or Location(target="local", home=home)
+
+    def _slurm(self, recorded: Location | None) -> Location:
+        """Another login node of the same cluster is the same place."""
+        settings = self.config.slurm
+        place = Location(
+            target="slurm", context=settings.host or "", python=settings.python, home=settings.root
+        )
+        if not self.connect:
+            return recorded or place
+        from ..targets.slurm.target import SlurmTarget
+
+        home, cluster = SlurmTarget(place).ask("resolve")
+        return place.model_copy(update={"home": home, "cluster": cluster})
 
     def _namespace(self, recorded: Location | None) -> str:
         served = namespaces(self.config)

@@ -19,6 +19,7 @@ from . import resources
 from .batch_platform import place_job
 from .cluster_platform import place_pod
 from .site import Site
+from .slurm_job import place_on_slurm
 
 DEFAULT_SCRIPTS = ("train.sh", "train.py")
 DEFAULT_GRACE = 30
@@ -78,6 +79,8 @@ def _stage(request: RunRequest, profile: Profile | None, base: Path, findings: F
             findings.add(request.key("script"), None, what, f"set it, or {request.key('command')}.")
     if profile and not run.device_config:
         paths["deviceConfig"] = profile.device_configs.get(paths["script"] or "")
+    if run.ray and run.ray.endswith(".whl") and not re.match(r"/|\w+://", run.ray):
+        paths["ray"] = run.ray
     for key, path in paths.items():
         if path:
             _check_file(contents, request.key(key), path, where, findings)
@@ -152,7 +155,8 @@ def resolve(
     staged = _stage(request, profile, site.project.root, findings)
     if profile is None:
         return None
-    asked = resources.share(request, profile, findings)
+    on_slurm = site.config.target == "slurm"  # whose machines and prices are not the profile's instances
+    asked = resources.share(request, replace(profile, machines=()) if on_slurm else profile, findings)
     pod, job = None, None
     if site.layout:
         pod = place_pod(request, profile, asked, site.layout, site.scope, findings)
@@ -161,6 +165,8 @@ def resolve(
     if site.offer:
         prices = profile.prices(asked.cpu, asked.memory, asked.gpus) or profile.prices(0, 0, 0)
         price = prices[-1] * run.nodes if prices else None
+    elif on_slurm:
+        price = None if profile.price is None else profile.price * run.nodes
     else:
         asked, price = _on_this_machine(request, asked, findings), 0.0
     limit, limited_by = resources.time_limit(request, price, findings)
@@ -198,5 +204,12 @@ def resolve(
         idle_limit=None,
         pod=pod,
         job=job,
+        ray=run.ray,
     )
+    if run.ray and run.framework != "ray":
+        findings.add(
+            request.key("ray"), run.ray, "the run does not use Ray", f"set {request.key('framework')} to ray."
+        )
+    if on_slurm:
+        spec = place_on_slurm(request, spec, site, stopping is not None, findings)
     return spec, staged.archive

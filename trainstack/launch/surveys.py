@@ -26,6 +26,11 @@ def survey_cluster(site: Site, findings: Findings) -> list["Survey"]:
 
 
 def examine_target(site: Site, findings: Findings) -> Iterator[Check]:
+    if site.location.target == "slurm":
+        partitions = ", ".join(pool.name for pool in site.target.capacity().pools)
+        yield check(
+            "slurm", True, f"cluster {site.location.cluster} has {partitions}; runs are in {site.location}"
+        )
     if place := site.location.aws:
         yield check("aws", True, f"platform {place.name}, in account {place.account} and {place.region}")
         if site.layouts:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import socket
 import time
 from pathlib import Path
 
@@ -54,6 +56,22 @@ class Attempt:
 
     def last_seen(self) -> float:
         return max([self.started() or time.time(), *map(self.last_beat, self.members())])
+
+    def note_load(self, rank: int) -> None:
+        load = {"rank": rank, "host": socket.gethostname(), "load": round(os.getloadavg()[0], 1)}
+        files.write(self.path / f"load-{rank}", {**load, "cpus": os.cpu_count()})
+
+    def loads(self) -> list[Json]:
+        return [files.read(self.path / f"load-{rank}") or {} for rank in self._ranks("load")]
+
+    def interrupt(self, reason: str) -> None:
+        """Ask every node to save and stop, so that another attempt can follow."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        files.write(self.path / "interrupt", {"reason": reason})
+
+    def interruption(self) -> str | None:
+        asked = files.read(self.path / "interrupt") if "interrupt" in files.names(self.path) else None
+        return asked["reason"] if asked else None
 
     def report(self, rank: int, result: Json) -> None:
         files.write(self.path / f"outcome-{rank}", result)

@@ -14,6 +14,7 @@ KEPT_LINES = 10
 KEPT_WIDTH = 200
 OOM_COUNTERS = (Path("/sys/fs/cgroup/memory.events"), Path("/sys/fs/cgroup/memory/memory.oom_control"))
 SIGNS = {
+    "ray-failed": r"^trainstack: Ray failed",
     "cuda-out-of-memory": r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED"
     r"|OOM when allocating tensor|RESOURCE_EXHAUSTED: Out of memory",
     "shared-memory": r"(insufficient|out of) shared memory"
@@ -22,6 +23,7 @@ SIGNS = {
     "out-of-memory": r"^MemoryError|DefaultCPUAllocator: can't allocate memory|std::bad_alloc",
 }
 PHRASES = {
+    "ray-failed": "Ray failed",
     "cuda-out-of-memory": "a GPU ran out of memory",
     "shared-memory": "shared memory ran out",
     "out-of-memory": "it ran out of memory",

@@ -26,11 +26,14 @@ class RunFolder:
         self.cancel_request = path / "cancel"
         self.resumed = path / "resumed"  # the copy for `run.resumeFrom` is complete
         self.launch = path / "launch"  # on a remote target: which record the folder belongs to
-        # The rest exist on the local target only.
+        self.private = path / "private"  # for the run's user alone
+        # The rest exist on the local and Slurm targets only.
         self.runner = path / "runner.pyz"
         self.runner_log = self.logs / "runner.log"
         self.work = path / "work"
         self.lock = path / "lock"
+        self.secrets = self.private / "secrets.json"  # on Slurm, until the run ends
+        self.job = path / "job.json"  # on Slurm
         self.released = path / "released"
 
     def log(self, rank: int, attempt: int) -> Path:
@@ -107,7 +110,7 @@ class RunFolder:
             summary = {key: value for key, value in ending.items() if key != "final"}
             return {**summary, "attempts": history}
         if attempt.members():
-            return {"state": "running", "reason": "", "attempts": history}
+            return {"state": "running", "reason": "", "attempts": history, "loads": attempt.loads()}
         reason = f"restarting: {history[-1]['reason']}" if history else ""
         return {"state": "queued", "reason": reason, "attempts": history}
 
@@ -116,5 +119,5 @@ class RunFolder:
         progress = self.progress()
         if metrics is not None:
             progress["metrics"] = metrics
-        files.write(self.record, {**(files.read(self.record) or {}), **progress})
+        files.write(self.record, {**(files.read(self.record) or {}), "loads": [], **progress})
         return progress

@@ -27,6 +27,8 @@ class Host:
     secrets: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     mounts: tuple[str, ...] = ()
+    any_rank: bool = False  # the scheduler gives workers no number, so each takes a free one
+    signals_all: bool = False  # the scheduler signals the script itself, and perhaps before the runner
     copies: bool = False  # whether `keep_copy` leads anywhere
 
     @property
@@ -92,24 +94,21 @@ class Host:
         """Put a file where it can be read when the platform is gone."""
 
 
-def local_host(folder: RunFolder, spec: Json, rank: int) -> Host:
+def home_host(folder: RunFolder, spec: Json, rank: int, address: str, secrets: dict[str, str]) -> Host:
+    """Where run folders, code and data lie side by side."""
     home = folder.path.parent.parent
-    secret_names = filter(None, os.environ.get("TRAINSTACK_SECRETS", "").split(","))
-    env = {}
+    archive = home / "code" / f"{spec['code']['digest']}.tar.gz" if spec["code"] else None
+    return Host(folder, rank, address, archive, home / "data", folder.work, secrets)
+
+
+def local_host(folder: RunFolder, spec: Json, rank: int) -> Host:
+    names = filter(None, os.environ.get("TRAINSTACK_SECRETS", "").split(","))
+    host = home_host(folder, spec, rank, "127.0.0.1", {name: os.environ[name] for name in names})
     if spec["gpus"]:  # the nodes share one machine, so each gets its own GPUs
         first = rank * spec["gpus"]
         devices = os.environ["TRAINSTACK_GPUS"].split(",")[first : first + spec["gpus"]]
-        env["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
-    return Host(
-        folder=folder,
-        rank=rank,
-        address="127.0.0.1",
-        archive=home / "code" / f"{spec['code']['digest']}.tar.gz" if spec["code"] else None,
-        data=home / "data",
-        work=folder.work,
-        secrets={name: os.environ[name] for name in secret_names},
-        env=env,
-    )
+        host.env["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
+    return host
 
 
 def complain(message: str) -> None:

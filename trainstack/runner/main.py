@@ -1,7 +1,10 @@
 """The runner's command line.
 
-`pod`, `batch`, `errand`, `supervise FOLDER LOCK_FD` or `local FOLDER RANK`; and `exec` before `pod` or
-`local ...`, with a command after it.
+| `local FOLDER RANK`, `slurm FOLDER RANK`, `pod`, `batch` | one node's part in an attempt |
+| `exec`, one of those, and a command | that command, beside the script |
+| `supervise FOLDER LOCK_FD`, `sbatch FOLDER` | starts the nodes, on `local` and on Slurm |
+| `enter FOLDER JOB RANK COMMAND...` | `exec`, from a Slurm login node |
+| `ray COMMAND...`, `errand`, `login` | see ray_node, errand and login |
 """
 
 from __future__ import annotations
@@ -10,6 +13,7 @@ import json
 import sys
 from pathlib import Path
 
+from . import EXIT_BUSY, EXIT_RESTART, slurm
 from .files import Json
 from .folder import RunFolder
 from .host import Host, local_host
@@ -38,20 +42,50 @@ def _find_host(words: list[str]) -> tuple[Json, Host]:
         return spec, Pod(spec)
     folder = RunFolder(Path(words.pop(0)))
     spec = _stored_spec(folder)
-    return spec, local_host(folder, spec, rank=int(words.pop(0)))
+    rank = words.pop(0)
+    if kind == "slurm":
+        return spec, slurm.slurm_host(folder, spec, None if rank == "-" else int(rank))
+    return spec, local_host(folder, spec, int(rank))
+
+
+def _run_ray_pod(spec: Json) -> int:
+    """The pod stays through the attempts, and the first to see the end frees all the machines."""
+    from .pod import Pod
+
+    while True:
+        node = Node(spec, pod := Pod(spec))
+        code = node.run()
+        if node.signalled or code == EXIT_BUSY:
+            return code
+        if code != EXIT_RESTART:
+            pod.delete_job()
+            return code
 
 
 def main() -> int:
-    words = sys.argv[1:]
-    if words[0] == "supervise":
-        folder = RunFolder(Path(words[1]))
-        supervise(folder, _stored_spec(folder), lock=int(words[2]))
-        return 0
-    if words[0] == "errand":
+    mode, *words = sys.argv[1:]
+    if mode == "ray":
+        from .ray_node import run_node
+
+        return run_node(words)
+    if mode == "errand":
         from .errand import run_errand
 
         return run_errand()
-    if words[0] == "exec":
-        del words[0]
+    if mode == "login":
+        from .login import answer
+
+        return answer()
+    if mode == "exec":
         return visit(*_find_host(words), words)
-    return Node(*_find_host(words)).run()
+    if mode in ("supervise", "sbatch", "enter"):
+        folder = RunFolder(Path(words[0]))
+        spec = _stored_spec(folder)
+        if mode == "enter":
+            slurm.enter(folder, spec, words[1], words[2], words[3:])
+        if mode == "sbatch":
+            return slurm.run_batch_step(folder, spec)
+        supervise(folder, spec, lock=int(words[1]))
+        return 0
+    spec, host = _find_host([mode, *words])
+    return _run_ray_pod(spec) if (mode, spec["framework"]) == ("pod", "ray") else Node(spec, host).run()

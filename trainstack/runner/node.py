@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import signal
-import socket
 import subprocess
 import tarfile
 import threading
@@ -13,7 +13,7 @@ import time
 import zlib
 from pathlib import Path
 
-from . import EXIT_BUSY, EXIT_RESTART, causes, files, logs, processes, resume, script
+from . import EXIT_BUSY, EXIT_RESTART, causes, files, logs, processes, ray_settings, resume, script
 from .attempt import Attempt, decisive, outcome
 from .files import Json
 from .host import Host, complain
@@ -22,6 +22,7 @@ from .output import Log, Redactor
 from .reporter import Reporter
 
 POLL = 0.1
+SETTLE = 0.5
 BEAT = 1.0
 PUBLISH_EVERY = 5.0
 PATIENCE = 30.0  # without a heartbeat for this long, a node has vanished
@@ -35,12 +36,6 @@ def exit_code(verdict: Json) -> int:
         return 0
     code = verdict["exit_code"]
     return 1 if code in (None, 0, EXIT_RESTART, EXIT_BUSY) else int(code)
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("", 0))
-        return int(probe.getsockname()[1])
 
 
 class Pulses:
@@ -123,6 +118,8 @@ class Node:
                 return exit_code(verdict)
             if verdict:
                 continue
+            if self.host.any_rank:
+                self._choose_rank()
             if self.rank in self.attempt.members():
                 if not self._outlast_holder():
                     complain(f"another runner is node {self.rank} of this run, so this one stops")
@@ -131,8 +128,22 @@ class Node:
             reason = None if self.attempt.members() else self.host.cancelled()
             if reason:
                 self.folder.end("cancelled", reason)
-            elif self.attempt.join(self.rank, {"address": self.host.address, "port": _free_port()}):
+            elif self.attempt.join(
+                self.rank,
+                {
+                    "address": self.host.address,
+                    "node": os.environ.get("SLURMD_NODENAME"),
+                    "port": processes.free_ports(1)[0],
+                },
+            ):
                 return None
+
+    def _choose_rank(self) -> None:
+        """A free one, or else that of the worker which has been silent longest, and may have died."""
+        members, ranks = self.attempt.members(), range(1, self.spec["nodes"])
+        self.rank = self.host.rank = min(
+            ranks, key=lambda rank: (rank in members, self.attempt.last_beat(rank))
+        )
 
     def _outlast_holder(self) -> bool:
         """Wait until the attempt in which this rank is taken is over. False if it is going strong."""
@@ -158,6 +169,8 @@ class Node:
             with contextlib.suppress(OSError):
                 self.host.ship_log()
             with contextlib.suppress(OSError):
+                if self.spec["framework"] == "ray":
+                    self.attempt.note_load(self.rank)
                 if self.rank == 0:
                     self.reporter.save()
             self.over.wait(PUBLISH_EVERY)
@@ -180,6 +193,8 @@ class Node:
             os.close(sink)
             self.children.stop(self.spec["grace"], self.process.pid if self.process else None)
         copier.join(5)
+        if self.spec["framework"] == "ray":
+            shutil.rmtree(ray_settings.temp_folder(self.host, self.attempt), ignore_errors=True)
         if result["state"] == "failed" and result["exit_code"]:
             lines = causes.last_lines(self.folder.logs, self.rank, earlier_output)
             result = causes.explain(result, lines, causes.oom_kills() > earlier_kills)
@@ -239,11 +254,10 @@ class Node:
         return None
 
     def _spawn(self, root: Path, sink: int) -> None:
-        given = self.host.variables(self.attempt)
         self.process = subprocess.Popen(
             script.command(self.spec),
             cwd=root,
-            env=script.environment(self.spec, root, self.rank, self.attempt.contact(0), given),
+            env=script.environment(self.spec, self.host, self.attempt),
             stdin=subprocess.DEVNULL,
             stdout=sink,
             stderr=sink,
@@ -256,6 +270,8 @@ class Node:
         while True:
             self.children.reap()
             code = self.children.exit_codes.get(self.process.pid)
+            if code is not None and self.host.signals_all and not self.signalled:
+                time.sleep(SETTLE)
             if code == 0 and not self.signalled:
                 return outcome("succeeded", exit_code=0)
             with contextlib.suppress(OSError):  # storage that stalls must not stop the training
@@ -281,11 +297,16 @@ class Node:
         reason = self.folder.cancel_reason()
         if reason:
             return outcome("cancelled", reason)
+        reason = self.attempt.interruption()
+        if reason:
+            return outcome("interrupted", reason)
         if self.attempt.verdict():
             return outcome("stopped", "the attempt was given up for lost")
         for rank, result in self.attempt.outcomes().items():
             if result["state"] != "succeeded":
                 return outcome("stopped", f"stopping, as node {rank} has")
+            if rank == 0 and self.spec["framework"] == "ray":  # a worker has no script of its own
+                return outcome("succeeded", exit_code=0)
         return next(iter(self._vanished().values()), None)
 
     def _vanished(self) -> dict[int, Json]:

@@ -22,7 +22,7 @@ COPIES = Path("/s3/.trainstack/runs")
 ARCHIVES = Path("/checkpoints/.trainstack/code")
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
-JOB_DELETED = "its TrainJob was deleted"
+JOB_DELETED = "its job was deleted"
 
 
 def record_name(run: str) -> str:
@@ -59,6 +59,17 @@ class Pod(Host):
         namespace = f"namespaces/{spec['pod']['namespace']}"
         self._record = f"/api/v1/{namespace}/configmaps/{record_name(spec['name'])}"
         self._job = f"/apis/trainer.kubeflow.org/v1alpha1/{namespace}/trainjobs/{spec['name']}"
+        if spec["framework"] == "ray":
+            self._job = f"/apis/ray.io/v1/{namespace}/rayjobs/{spec['name']}"
+            self.any_rank = self.rank > 0
+            os.environ.pop("BASH_ENV", None)  # it is for KubeRay's init container
+
+    def delete_job(self) -> None:
+        """KubeRay would start a Ray run's pods again for ever, so its runners remove it when it has ended."""
+        try:
+            self._call("DELETE", f"{self._job}?propagationPolicy=Background")
+        except OSError as error:
+            complain(f"cannot delete the RayJob: {error}")
 
     def launch_id(self) -> str | None:
         record = self._call("GET", self._record)
@@ -108,7 +119,7 @@ class Pod(Host):
         try:
             connection.request(method, path, json.dumps(body) if body else None, headers)
             response = connection.getresponse()
-            if response.status not in (200, 404):
+            if response.status not in (200, 202, 404):
                 raise OSError(f"{response.status} {response.reason}")
             answer: Json | None = json.load(response) if response.status == 200 else None
         except (http.client.HTTPException, ValueError) as error:

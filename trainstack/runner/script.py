@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 import tarfile
 from pathlib import Path
 
+from . import ray_settings
+from .attempt import Attempt
 from .files import Json
+from .host import Host
 
 # What the runner sets. A run's own environment may not.
 VARIABLES = (
@@ -33,6 +37,9 @@ VARIABLES = (
 SETUP = """eval "$TRAINSTACK_SETUP" || { set -- $?; echo "trainstack: run.setup exited with $1"; exit $1; }
 cd "$TRAIN_REPO_ROOT" || exit
 """
+RAY_PATH = """export PYTHONPATH="$TRAINSTACK_RAY_PACKAGES${PYTHONPATH:+:$PYTHONPATH}"
+export PATH="$TRAINSTACK_RAY_PACKAGES/bin:$PATH"
+"""
 
 
 def unpack(archive: Path | None, root: Path) -> None:
@@ -56,11 +63,22 @@ def command(spec: Json) -> list[str]:
         entry = f'exec {program} "$TRAIN_REPO_ROOT/$TRAIN_SCRIPT_REL"'
     if spec["framework"] == "torch":
         entry = f"exec python3 -m torch.distributed.run --no-python {shell} -c '{entry}'"
+    if spec["framework"] == "ray":
+        entry = f"{RAY_PATH}exec python3 \"$TRAINSTACK_RUNNER\" ray {shell} -c '{entry}'"
     return [shell, "-c", SETUP + entry]
 
 
-def environment(spec: Json, root: Path, rank: int, leader: Json, given: dict[str, str]) -> dict[str, str]:
-    """The runner's environment, then torchrun's settings, the run's own, and `given` over all."""
+def visitor(spec: Json, words: list[str]) -> list[str]:
+    """A command for `trainstack exec`. With Ray, it needs what `run.setup` and `run.ray` provide."""
+    shell = "bash" if shutil.which("bash") else "sh"
+    if spec["framework"] != "ray":
+        return words or [shell]
+    return [shell, "-c", f'{SETUP}{RAY_PATH}exec "$@"', shell, *(words or [shell])]
+
+
+def environment(spec: Json, host: Host, attempt: Attempt) -> dict[str, str]:
+    """The runner's environment, then torchrun's settings, the run's own, and ours over all."""
+    root, rank, leader = host.root(attempt), host.rank, attempt.contact(0)
     code = spec["code"] or {}
     env = {"PYTHONUNBUFFERED": "1", **{k: v for k, v in os.environ.items() if k not in VARIABLES}}
     env.update(
@@ -71,7 +89,10 @@ def environment(spec: Json, root: Path, rank: int, leader: Json, given: dict[str
         PET_MASTER_PORT=str(leader["port"]),
     )
     env.update(spec["env"])
-    env.update(given)
+    env.update(host.variables(attempt))
+    if spec["framework"] == "ray":
+        env.pop("RAY_AUTH_TOKEN", None)
+        env.update(ray_settings.variables(spec, host, attempt), TRAINSTACK_RUNNER=sys.argv[0])
     env.update(
         TRAINSTACK_SETUP=spec["setup"] or "",
         TRAINSTACK_COMMAND=spec["command"] or "",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 
 from . import idle, script
 from .files import Json
@@ -17,11 +16,11 @@ def visit(spec: Json, host: Host, command: list[str]) -> int:
     if host.rank not in attempt.members() or 0 not in attempt.members() or not root.is_dir():
         complain("this node of the run has not started yet")
         return 125
-    env = script.environment(spec, root, host.rank, attempt.contact(0), host.variables(attempt))
+    env = script.environment(spec, host, attempt)
     if spec["idle_limit"]:
         idle.note_visit(host.visits)
     os.chdir(host.folder.checkpoints if spec["idle_limit"] else root)
-    command = command or ["bash" if shutil.which("bash") else "sh"]
+    command = script.visitor(spec, command)
     try:
         os.execvpe(command[0], command, env)
     except OSError as error:

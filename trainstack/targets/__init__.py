@@ -11,6 +11,10 @@ def open_target(location: Location) -> Target:
         from .batch.target import BatchTarget
 
         return BatchTarget(location)
+    if location.target == "slurm":
+        from .slurm.target import SlurmTarget
+
+        return SlurmTarget(location)
     if location.aws:
         from .kubernetes.eks_target import EksTarget
 

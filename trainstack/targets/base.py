@@ -1,5 +1,7 @@
 """The verbs that every target offers."""
 
+import contextlib
+import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -74,6 +76,15 @@ class Target(ABC):
 
     def forget(self, name: str) -> None:  # noqa: B027
         """Delete what is kept of an ended run outside its folder."""
+
+
+def attach(command: Sequence[str], env: Mapping[str, str]) -> int:
+    """Runs a command with this process's streams, and returns its exit code as a shell would."""
+    with subprocess.Popen(command, env=env) as process:
+        while True:
+            with contextlib.suppress(KeyboardInterrupt):  # the command got it too, and decides
+                code = process.wait()
+                return code if code >= 0 else 128 - code
 
 
 def check_resubmission(earlier: Status, spec: RunSpec) -> None:

@@ -18,12 +18,12 @@ from ..runner.files import Json
 from ..runner.folder import RunFolder
 from ..spec import LIVE, RunSpec, Status, check_format
 from . import local_processes as processes
-from .base import RELEASED, Target, check_resubmission, readable
+from .base import RELEASED, Target, attach, check_resubmission, readable
 from .capacity import Capacity, Node
-from .store import Store, check_exit
+from .store import HomeStore, Store, check_exit
 
 
-class LocalStore(Store):
+class LocalStore(HomeStore):
     def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
         pipe = subprocess.PIPE
         with subprocess.Popen([sys.executable, *args], stdin=source, stdout=pipe, stderr=pipe) as process:
@@ -31,9 +31,6 @@ class LocalStore(Store):
             shutil.copyfileobj(process.stdout, sink)
             complaint = process.stderr.read()
         check_exit(process.returncode, complaint)
-
-    def purge(self, archive: str | None) -> None:
-        self.remove(*([self.folder.path.parents[1] / "code" / archive] if archive else []), self.folder.path)
 
     def read_log(self, rank: int, offset: int, tail: int | None) -> tuple[int, bytes]:
         return logs.read(self.folder.logs, rank, offset, tail)
@@ -147,11 +144,7 @@ class LocalTarget(Target):
     def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
         folder = self.folder(run.name)
         visit = [sys.executable, "-I", str(folder.runner), "exec", "local", str(folder.path), str(rank)]
-        with subprocess.Popen([*visit, *command], env=processes.environment(folder)) as process:
-            while True:
-                with contextlib.suppress(KeyboardInterrupt):  # the command got it too, and decides
-                    code = process.wait()
-                    return code if code >= 0 else 128 - code
+        return attach([*visit, *command], processes.environment(folder))
 
     def capacity(self) -> Capacity:
         live, gpus = [run for run in self.runs() if run.live], len(processes.gpu_devices())

@@ -127,3 +127,18 @@ class Store(ABC):
                     take(name, content)
 
         self._read(path, consume, "follow")
+
+
+class HomeStore(Store):
+    """Where run folders and code lie side by side."""
+
+    @property
+    def _archives(self) -> Path:
+        return self.folder.path.parents[1] / "code"
+
+    def keep_archive(self, archive: Path) -> None:
+        if self.measure(self._archives / archive.name) != [(1, archive.stat().st_size)]:
+            self.send(archive, f"{self._archives}/", force=True)
+
+    def purge(self, archive: str | None) -> None:
+        self.remove(*([self._archives / archive] if archive else []), self.folder.path)

@@ -66,7 +66,7 @@ def _queued(job: Json, evidence: Evidence) -> Finding:
         None,
     )
     if ours is None:
-        return "suspended", "its TrainJob is suspended, and no queue has taken it up yet"
+        return "suspended", "its job is suspended, and no queue has taken it up yet"
     pending = condition(ours, "QuotaReserved", "False") or {}
     if pending.get("reason") == "Inadmissible":
         return "suspended", f"its queue admits nothing: {pending.get('message')}"

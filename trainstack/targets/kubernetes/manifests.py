@@ -20,12 +20,17 @@ from .pools import EFA, GPU, cpu_toleration
 
 RUNNER = ("python3", "-I", str(BOOTSTRAP / "runner.pyz"))
 INLINE_CODE_LIMIT = 512 << 10  # a ConfigMap holds 1 MiB in all
+NO_WAIT = "no-wait.sh"  # see ray_job
 RUNNER_SHARE = 15  # seconds that the runner needs after the script's own grace
 
 
 def pod_of(spec: RunSpec) -> PodSpec:
     assert spec.pod, "only runs on Kubernetes have a pod"
     return spec.pod
+
+
+def job_kind(spec: RunSpec) -> Kind:
+    return kinds.RAY_JOB if spec.framework == "ray" else kinds.TRAIN_JOB
 
 
 def bootstrap_name(run: str) -> str:
@@ -58,7 +63,9 @@ def record(spec: RunSpec) -> Json:
 
 def support(spec: RunSpec, archive: Path | None) -> list[tuple[Kind, Json]]:
     """What the pods need besides their runtime: the runner, and the right to update their record."""
-    contents = {"runner.pyz": runner_zip()}
+    contents, job = {"runner.pyz": runner_zip()}, job_kind(spec)
+    if job == kinds.RAY_JOB:
+        contents[NO_WAIT] = b"ray() { :; }\n"
     if archive and rides_along(spec):
         contents["code.tar.gz"] = archive.read_bytes()
     bootstrap = kinds.CONFIG_MAP.new(
@@ -71,7 +78,7 @@ def support(spec: RunSpec, archive: Path | None) -> list[tuple[Kind, Json]]:
         {"apiGroups": [group], "resources": [resource], "resourceNames": [name], "verbs": verbs}
         for group, resource, name, verbs in (
             ("", "configmaps", record_name(spec.name), ["get", "patch"]),
-            ("trainer.kubeflow.org", "trainjobs", spec.name, ["get"]),
+            (job.group, job.plural, spec.name, ["get", *["delete"] * (job == kinds.RAY_JOB)]),
         )
     ]
     pod = pod_of(spec)
@@ -118,7 +125,7 @@ def _same_zone(spec: RunSpec) -> Json:
     return {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
 
 
-def _pod(spec: RunSpec) -> Json:
+def pod_template(spec: RunSpec) -> Json:
     pod = pod_of(spec)
     volumes, mounts = _volumes(spec)
     fields = {
@@ -165,7 +172,7 @@ def runtime(spec: RunSpec) -> Json:
     ]
     job = {
         "metadata": {"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}},
-        "spec": {"backoffLimit": 0, "podFailurePolicy": {"rules": pod_rules}, "template": _pod(spec)},
+        "spec": {"backoffLimit": 0, "podFailurePolicy": {"rules": pod_rules}, "template": pod_template(spec)},
     }
     restarts = {
         "maxRestarts": MAX_INTERRUPTIONS + spec.retries,
@@ -178,21 +185,32 @@ def runtime(spec: RunSpec) -> Json:
     )
 
 
-def train_job(spec: RunSpec) -> Json:
-    limits = {"memory": show_mebibytes(spec.memory), **({GPU: str(spec.gpus)} if spec.gpus else {})}
+def resources(spec: RunSpec) -> Json:
+    devices = {GPU: spec.gpus, EFA: pod_of(spec).efa}
+    limits = {
+        "memory": show_mebibytes(spec.memory),
+        **{name: str(count) for name, count in devices.items() if count},
+    }
+    return {"requests": {"cpu": show_cores(spec.cpu), **limits}, "limits": limits}
+
+
+def job_metadata(spec: RunSpec) -> Json:
     metadata, pod = _metadata(spec, spec.name), pod_of(spec)
-    limits |= {EFA: str(pod.efa)} if pod.efa else {}
     queueing = {"kueue.x-k8s.io/queue-name": pod.queue, "kueue.x-k8s.io/priority-class": pod.priority_class}
     metadata["labels"] |= without_empty(queueing)
+    return metadata
+
+
+def train_job(spec: RunSpec) -> Json:
     return kinds.TRAIN_JOB.new(
-        metadata,
+        job_metadata(spec),
         spec={
             "runtimeRef": {"apiGroup": "trainer.kubeflow.org", "kind": kinds.RUNTIME.kind, "name": spec.name},
             "trainer": {
                 "image": spec.image,
                 "command": [*RUNNER, "pod"],
                 "numNodes": spec.nodes,
-                "resourcesPerNode": {"requests": {"cpu": show_cores(spec.cpu), **limits}, "limits": limits},
+                "resourcesPerNode": resources(spec),
             },
         },
     )

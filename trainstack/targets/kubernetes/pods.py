@@ -33,7 +33,9 @@ def waiting_reason(pod: Json) -> str:
 def running_pod(pods: list[Json], rank: int | None = None) -> str | None:
     """The pod of that rank, or else the one of the lowest."""
     ranked = {
-        int(pod["metadata"]["labels"][RANK_LABEL]): pod for pod in pods if container_state(pod, "running")
+        int(pod["metadata"]["annotations"][RANK_LABEL]): pod
+        for pod in pods
+        if container_state(pod, "running")
     }
     pod = ranked.get(min(ranked, default=0) if rank is None else rank)
     return pod["metadata"]["name"] if pod else None

@@ -10,6 +10,7 @@ WRITE = (*READ, "create", "patch", "delete")
 
 IN_NAMESPACE: dict[Kind, tuple[str, ...]] = {
     kinds.TRAIN_JOB: WRITE,
+    kinds.RAY_JOB: WRITE,
     kinds.RUNTIME: WRITE,
     kinds.CONFIG_MAP: WRITE,
     kinds.SECRET: WRITE,

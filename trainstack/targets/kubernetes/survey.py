@@ -207,6 +207,13 @@ class Survey:
     def check_runs(self, launches: Iterable[tuple[RunRequest, RunSpec]]) -> None:
         for request, spec in launches:
             pod = pod_of(spec)
+            if (
+                spec.framework == "ray"
+                and "kuberay" not in self.layout.addons
+                and not self.api.serves(kinds.RAY_JOB)
+            ):
+                fix = "add kuberay to the platform's kubernetes.install."
+                self.findings.add(request.key("framework"), "ray", "the cluster has no KubeRay", fix)
             modes = {mount: [self.config.volumes.access_mode] for mount in MOUNTS}
             claims = self.claims | self._overrides(request)
             modes |= {mount: claim["spec"]["accessModes"] for mount, claim in claims.items()}

@@ -18,11 +18,16 @@ from ..record import final_progress
 from . import kinds, manifests
 from .diagnosis import Evidence
 from .pods import running_pod
+from .ray_job import ray_job, with_conditions
 from .status import status_of
 
 if TYPE_CHECKING:
     from .api import Api
     from .claim import ClaimStore
+
+
+def _uses_ray(record: Json) -> bool:
+    return '"framework":"ray"' in record.get("data", {}).get("spec", "")
 
 
 def cluster_identity(api: "Api") -> str:
@@ -54,13 +59,26 @@ class KubernetesTarget(Target):
 
     def render(self, spec: RunSpec, archive: Path | None) -> list[Json]:
         support = [body for _, body in manifests.support(spec, archive)]
-        return [*support, manifests.record(spec), manifests.runtime(spec), manifests.train_job(spec)]
+        job = (
+            [ray_job(spec)]
+            if spec.framework == "ray"
+            else [manifests.runtime(spec), manifests.train_job(spec)]
+        )
+        return [*support, manifests.record(spec), *job]
 
     def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
-        """Put in place all that the TrainJob needs. The record comes last, and so vouches for the rest."""
+        """A RayJob goes when its run ends, which Pulumi would count as drift, so it is made here."""
         if earlier := self.observe(spec.name):
             check_resubmission(earlier, spec)
-            return
+        else:
+            self._prepare(spec, archive)
+        if spec.framework == "ray":
+            if not (earlier and earlier.submitted):
+                self.api.create(kinds.RAY_JOB, ray_job(earlier.spec if earlier else spec))
+            self.mark_submitted(spec.name)
+
+    def _prepare(self, spec: RunSpec, archive: Path | None) -> None:
+        """Put in place all that the job needs. The record comes last, and so vouches for the rest."""
         if archive and not manifests.rides_along(spec):
             with self.store(spec) as claim:
                 claim.keep_archive(archive)
@@ -111,9 +129,16 @@ class KubernetesTarget(Target):
         record = self.api.get(kinds.CONFIG_MAP, record_name(name))
         if record is None:
             return self._from_bootstrap(name, job, pods)
-        if job is None and "submitted" in record.get("data", {}):  # it may have come in between
+        if job is None and _uses_ray(record):
+            job = self._ray_job(name)
+            record = record if job else self.api.get(kinds.CONFIG_MAP, record_name(name)) or record
+        elif job is None and "submitted" in record.get("data", {}):  # it may have come in between
             job = self.api.get(kinds.TRAIN_JOB, name)
         return status_of(record, job, pods, self._evidence())
+
+    def _ray_job(self, name: str) -> Json | None:
+        job = self.api.get(kinds.RAY_JOB, name)
+        return with_conditions(job) if job else None
 
     def _from_bootstrap(self, name: str, job: Json | None, pods: list[Json]) -> Status | None:
         """A run whose record someone deleted is still a run while its TrainJob exists."""
@@ -131,6 +156,11 @@ class KubernetesTarget(Target):
             pods[pod["metadata"]["labels"][kinds.RUN_LABEL]].append(pod)
         listed = self.api.find(kinds.CONFIG_MAP, f"{selector},{kinds.RECORD_LABEL}")
         records = {record["metadata"]["labels"][kinds.RUN_LABEL]: record for record in listed}
+        if any(map(_uses_ray, listed)):
+            jobs |= {
+                job["metadata"]["name"]: with_conditions(job)
+                for job in self.api.find(kinds.RAY_JOB, selector)
+            }
         evidence = self._evidence()
 
         def read(name: str) -> Status | None:
@@ -148,6 +178,8 @@ class KubernetesTarget(Target):
     def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
         from .exec import attach
 
+        if rank and run.spec.framework == "ray":
+            raise TrainstackError("On Kubernetes, only the head of a Ray run can be entered.")
         pod = running_pod(self._pods(run.name), rank)
         if pod is None:
             raise TrainstackError(f"Node {rank} of {run.name} has no running pod.")
@@ -164,7 +196,7 @@ class KubernetesTarget(Target):
             self._note(name, cancelled=reason)
         elif run:
             self._keep_result(run)
-        self.api.delete(kinds.TRAIN_JOB, name)
+        self.api.delete(manifests.job_kind(run.spec) if run else kinds.TRAIN_JOB, name)
         deadline = time.monotonic() + (run.spec.grace if run else 0) + 120
         while self.api.get(kinds.JOB_SET, name) or self._pods(name):
             if time.monotonic() > deadline:

@@ -1,0 +1,120 @@
+"""Starts Slurm inside the bed, with two nodes in networks of their own, and an sshd in front of it."""
+
+import os
+from pathlib import Path
+
+from .cluster import Cluster, succeeds, until
+from .isolation import ADDRESS, NODE, SLURM_NODES
+from .programs import run
+
+SLURM = """
+ClusterName=bed
+SlurmctldHost={node}
+SlurmUser=root
+StateSaveLocation={state}/slurm-state
+SlurmdSpoolDir={state}/slurm-%n
+SlurmctldPidFile=/run/slurmctld.pid
+SlurmdPidFile=/run/slurmd-%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+ReturnToService=2
+KillWait=10
+MinJobAge=2
+GresTypes=gpu
+NodeName=n[1-2] CPUs=32 RealMemory=64000 Gres=gpu:h100:4
+PartitionName=main Nodes=n[1-2] Default=YES MaxTime=60
+PartitionName=urgent Nodes=n[1-2] PriorityTier=2
+"""
+SSHD = """
+ListenAddress {address}
+HostKey /etc/ssh/key
+AuthorizedKeysFile /etc/ssh/key.pub
+StrictModes no
+UsePAM no
+KbdInteractiveAuthentication no
+PasswordAuthentication no
+MaxSessions 50
+SetEnv HOME={state}/login-home
+"""
+SSH = """
+Host login
+  HostName {address}
+  IdentityFile /etc/ssh/key
+  IdentitiesOnly yes
+  UserKnownHostsFile /etc/ssh/known_hosts
+"""
+
+
+def _settings(cluster: Cluster, name: str, files: dict[str, str]) -> None:
+    for file, text in files.items():
+        cluster.write(f"{name}/{file}", text.format(node=NODE, address=ADDRESS, state=cluster.state))
+    run("mount", "--bind", cluster.state / name, f"/etc/{name}")
+
+
+def _start_sshd(cluster: Cluster) -> None:
+    _settings(cluster, "ssh", {"sshd_config": SSHD, "ssh_config": SSH})
+    run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "/etc/ssh/key")
+    Path("/etc/ssh/known_hosts").write_text(f"{ADDRESS} {Path('/etc/ssh/key.pub').read_text()}")
+    cluster.write("login-home/.bash_profile", "echo Welcome to the login node\n")
+    os.mkdir("/run/sshd")
+    cluster.start("sshd", "/usr/sbin/sshd", "-D", "-e")
+
+
+def start(cluster: Cluster) -> None:
+    """It has no accounting, and forgets a job soon after its end."""
+    gres = "Name=gpu Type=h100 File=/run/gpu/nvidia[0-3]\n"
+    _settings(
+        cluster, "slurm", {"slurm.conf": SLURM, "gres.conf": gres, "cgroup.conf": "CgroupPlugin=cgroup/v1\n"}
+    )
+    for folder in ("/run/munge", "/run/gpu"):
+        os.mkdir(folder)
+    for index in range(4):
+        run("mknod", f"/run/gpu/nvidia{index}", "c", "1", "3")
+    run("mungekey", "--create", "--keyfile=/run/munge/key")
+    cluster.start(
+        "munge",
+        "munged",
+        "--foreground",
+        "--force",
+        "--key-file=/run/munge/key",
+        "--seed-file=/run/munge/seed",
+    )
+    succeeds("munge", "--no-input")
+    cluster.start("slurmctld", "slurmctld", "-D", "-c")
+    for name, address in SLURM_NODES.items():
+        for step in (
+            f"netns add {name}",
+            f"link add to-{name} type veth peer name eth0 netns {name}",
+            f"link set to-{name} master cni0 up",
+            f"-n {name} link set lo up",
+            f"-n {name} address add {address}/24 dev eth0",
+            f"-n {name} link set eth0 up",
+        ):
+            run("ip", *step.split())
+        own = (
+            "ip",
+            "netns",
+            "exec",
+            name,
+            "unshare",
+            "--uts",
+            "sh",
+            "-c",
+            'hostname "$0" && exec slurmd -D -N "$0"',
+            name,
+        )
+        cluster.start(f"slurmd-{name}", *own)
+    _start_sshd(cluster)
+    succeeds("sinfo")
+    until(
+        lambda: run("sinfo", "--noheader", "--partition=main", "--format=%D %t").strip() == "2 idle",
+        "Slurm's nodes",
+    )

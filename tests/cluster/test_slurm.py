@@ -1,0 +1,91 @@
+"""What is particular to Slurm. The promises' tests reach it over ssh, and the first of these directly."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from support.slurm import slurm as command
+from support.waiting import until
+
+pytestmark = pytest.mark.bed
+
+
+def test_options_reach_slurm_and_its_refusal_reaches_the_preview(slurm, repo):
+    slurm.pulumi("config", "rm", "slurm.host")
+    slurm.set(
+        {"run.repo": repo.url, "run.gpus": 5, "runs.b.command": "true", "runs.b.slurm.partition": "nowhere"}
+    )
+    said = slurm.refused()
+    assert "Requested node configuration is not available" in said
+    assert "invalid partition specified: nowhere" in said
+
+    slurm.pulumi("config", "rm-all", "runs.b.command", "runs.b.slurm.partition")
+    comment = "a 'b' $(c) #SBATCH --exclusive"
+    slurm.set({"slurm.nodelist": "n2", "slurm.gpuType": "h100", "slurm.options.comment": comment})
+    name = slurm.start(repo, gpus=1, cpu=2, timeout="2d")
+    shown = command("scontrol", "show", "job", *slurm.jobs(name))
+    for part in ("NodeList=n2", "NumCPUs=2", "gres:gpu:h100:1", "TimeLimit=01:00:00", f"Comment={comment}"):
+        assert part in shown
+    assert "PULUMI_" not in slurm.cli("exec", "--", "env")
+    machines = json.loads(slurm.cli("nodes", "--json"))["machines"]
+    assert [one["gpus"] for one in machines if name in one["runs"]] == [4]
+
+    (job,) = slurm.jobs(name)
+    command("scancel", job)
+    until(
+        lambda: name not in command("squeue", "--states=all", "--format=%j"),
+        "Slurm to forget the job",
+        every=1,
+    )
+    # As if the id had been given out again.
+    other = command(
+        "sbatch", "--parsable", f"--job-name={name}", "--mem=1", "--output=/dev/null", "--wrap=sleep 300"
+    )
+    (slurm.runs / name / "job.json").write_text(json.dumps({"id": other}))
+    assert (slurm.status()["state"], slurm.status()["reason"]) == (
+        "cancelled",
+        "its job was cancelled in Slurm",
+    )
+    slurm.destroy()
+    assert slurm.jobs(name) == [other]
+
+
+def test_the_time_limit_and_preemption_requeue_a_run_and_it_resumes(slurm, repo):
+    repo.hold_example("digits")
+    slurm.use_torch()
+    slurm.set({"slurm.nodelist": "n1", "run.gpus": 4})
+    name = slurm.launch({"run.repo": repo.url, "run.env.EPOCH_SECONDS": 1.5, "run.grace": "40s"})
+    (job,) = slurm.jobs(name)
+    slurm.await_output(name, "epoch  1/30")
+    command("scontrol", "update", f"JobId={job}", "TimeLimit=1")
+    slurm.await_cause(name, "preempted")
+    assert slurm.status()["history"][0]["reason"] == "it reached Slurm's time limit"
+    command("scontrol", "update", f"JobId={job}", "TimeLimit=60")
+    slurm.hurry(name)
+
+    slurm.await_output(name, "resuming after epoch")
+    command(
+        "sbatch",
+        "--partition=urgent",
+        "--nodelist=n1",
+        "--gres=gpu:4",
+        "--mem=1",
+        "--output=/dev/null",
+        "--wrap=true",
+    )
+    slurm.hurry(name)
+    status = slurm.wait()
+    assert [attempt["state"] for attempt in status["history"]] == ["interrupted", "interrupted", "succeeded"]
+    rows = (slurm.runs / name / "metrics.jsonl").read_text().splitlines()
+    assert [json.loads(row)["epoch"] for row in rows] == list(range(1, 31))
+
+
+def test_one_connection_serves_every_call(slurm):
+    log = Path(os.environ["TESTBED_STATE"]) / "sshd.log"
+    slurm.up()
+    logins = log.read_text().count("Accepted publickey")
+    slurm.launch({"run.command": "true"})
+    slurm.wait()
+    assert "cluster bed has main, urgent" in slurm.cli("doctor")
+    assert log.read_text().count("Accepted publickey") == logins > 0

@@ -1,0 +1,99 @@
+"""The runner in a Slurm job: the batch step that starts the nodes and requeues, and each node's host."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+from typing import NoReturn
+
+from . import files
+from .files import Json
+from .folder import RunFolder
+from .host import Host, complain, home_host
+
+
+def slurm_host(folder: RunFolder, spec: Json, rank: int | None) -> Host:
+    rank = int(os.environ["SLURM_PROCID"]) if rank is None else rank
+    address = socket.gethostbyname(socket.gethostname())
+    if address.startswith("127.") and spec["nodes"] > 1:  # Debian gives a machine's own name such a one
+        address = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    host = home_host(folder, spec, rank, address, files.read(folder.secrets) or {})
+    host.signals_all = True
+    return host
+
+
+def step(folder: RunFolder, spec: Json, options: list[str], words: list[str]) -> list[str]:
+    """The command that runs the runner on the allocation's nodes, in the run's container if it has one."""
+    slurm, home, image = spec["slurm"], str(folder.path.parent.parent), spec["image"]
+    inside = [slurm["python"]]
+    if slurm["container"] == "pyxis":
+        options = [*options, f"--container-image={image}", f"--container-mounts={home}:{home}"]
+        inside = ["python3"]
+    elif slurm["container"] == "apptainer":
+        source = image if image.startswith("/") or "://" in image else f"docker://{image}"
+        inside = ["apptainer", "exec", *["--nv"] * bool(spec["gpus"]), "--bind", home, source, "python3"]
+    return ["srun", "--export=ALL", *options, *inside, "-I", str(folder.runner), *words]
+
+
+def enter(folder: RunFolder, spec: Json, job: str, rank: str, command: list[str]) -> NoReturn:
+    node = folder.current().contact(int(rank)).get("node")
+    options = [
+        f"--jobid={job}",
+        "--overlap",
+        "--quiet",
+        "--nodes=1",
+        "--ntasks=1",
+        *([f"--nodelist={node}"] if node else []),
+    ]
+    options += ["--pty"] if os.isatty(0) and os.isatty(1) else []
+    os.execvp("srun", step(folder, spec, options, ["exec", "slurm", str(folder.path), rank, *command]))
+
+
+def _is_running() -> bool:
+    """False once Slurm has begun to end the job. Requeueing it then would undo an scancel."""
+    asked = ["squeue", "--noheader", f"--jobs={os.environ['SLURM_JOB_ID']}", "--format=%T"]
+    return subprocess.run(asked, capture_output=True, text=True).stdout.strip() == "RUNNING"
+
+
+def _requeue(folder: RunFolder) -> None:
+    done = subprocess.run(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]], capture_output=True, text=True)
+    if done.returncode > 0:
+        folder.end("failed", f"it was interrupted, and Slurm would not requeue it: {done.stderr.strip()}")
+
+
+def _run_attempts(folder: RunFolder, spec: Json) -> None:
+    """A script's own failure is retried on the same nodes. An interruption goes back into the queue."""
+    options = [f"--ntasks={spec['nodes']}", "--ntasks-per-node=1", "--kill-on-bad-exit=0", "--wait=0"]
+    options.append(f"--cpus-per-task={spec['slurm']['cpus']}")
+    while not folder.current().verdict():
+        before = len(folder.history())
+        subprocess.run(
+            step(folder, spec, options, ["slurm", str(folder.path), "-"]), stdin=subprocess.DEVNULL
+        )
+        history = folder.history()
+        if history and history[-1]["state"] == "running":
+            folder.close_abandoned(folder.attempts()[-1], spec["retries"])
+        elif len(history) == before and not folder.current().verdict():
+            if _is_running():
+                said = folder.runner_log.read_text(errors="replace").strip()[-400:]
+                folder.end("failed", f"its nodes did not start: {said}")
+            return
+        if not folder.current().verdict() and folder.history()[-1]["state"] == "interrupted":
+            folder.save()
+            if _is_running():
+                _requeue(folder)
+            return
+
+
+def run_batch_step(folder: RunFolder, spec: Json) -> int:
+    signal.signal(signal.SIGTERM, lambda *_: complain("Slurm is stopping the job"))  # the nodes get it too
+    signal.signal(signal.SIGUSR1, lambda *_: folder.current().interrupt("it reached Slurm's time limit"))
+    _run_attempts(folder, spec)
+    state = folder.save()["state"]
+    if folder.current().verdict():
+        with contextlib.suppress(FileNotFoundError):
+            folder.secrets.unlink()
+    return 0 if state == "succeeded" else 1

@@ -1,0 +1,126 @@
+"""Runs Python on the login node: this machine, or another through the user's own ssh."""
+
+import base64
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import zlib
+from collections.abc import Sequence
+from functools import cached_property
+from io import BytesIO
+from pathlib import Path
+from typing import IO, Any
+
+from ...bundle import runner_zip
+from ...errors import UnreachableError
+
+# A login shell may print a greeting first.
+MARK = b"\0trainstack\0\n"
+AGENT = """
+import base64, sys, tempfile
+with tempfile.NamedTemporaryFile(suffix=".zip") as bundle:
+    bundle.write(base64.b64decode(sys.stdin.readline()))
+    bundle.flush()
+    sys.path.insert(0, bundle.name)
+    from runner.login import answer
+    answer()
+"""
+PRELUDE = f"""
+import os, sys
+if sys.version_info < (3, 8):
+    sys.exit("its Python is older than 3.8. Set slurm.python to a newer one")
+os.write(1, {MARK!r})
+"""
+
+
+class Link:
+    def __init__(self, host: str, python: str) -> None:
+        self.host = host
+        self.python = python
+
+    @cached_property
+    def _ssh(self) -> list[str]:
+        """One connection serves every call: the one that the user's config shares, or else our own."""
+        if not shutil.which("ssh"):
+            raise UnreachableError("slurm.host needs ssh on PATH. Install it.")
+        settings = subprocess.run(
+            ["ssh", "-G", self.host], capture_output=True, text=True
+        ).stdout.splitlines()
+        options = ["ServerAliveInterval=15", "ConnectTimeout=20", "RemoteCommand=none"]
+        if not any(line.startswith("controlpath ") for line in settings):
+            sockets = Path(f"/tmp/trainstack-{os.getuid()}")  # short, as a socket's path must be
+            sockets.mkdir(mode=0o700, exist_ok=True)
+            if sockets.lstat().st_uid != os.getuid() or sockets.lstat().st_mode & 0o077:
+                raise UnreachableError(f"{sockets} is not yours alone. Remove it.")
+            options += ["ControlMaster=auto", f"ControlPath={sockets}/%C", "ControlPersist=10m"]
+        if not sys.stderr.isatty():  # under Pulumi, nobody would see a prompt
+            options.append("BatchMode=yes")
+        return ["ssh", *(f"-o{option}" for option in options)]
+
+    def command(self, words: Sequence[str], terminal: bool = False) -> list[str]:
+        if not self.host:
+            return list(words)
+        # In a login shell, for the site's PATH and modules.
+        return [
+            *self._ssh,
+            "-t" if terminal else "-T",
+            self.host,
+            shlex.join(["bash", "-lc", 'exec "$@"', "-", *words]),
+        ]
+
+    @staticmethod
+    def environment() -> dict[str, str]:
+        """sbatch hands its environment to the job, and Pulumi's holds the stack's secrets."""
+        return {key: value for key, value in os.environ.items() if not key.startswith("PULUMI_")}
+
+    def run(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> tuple[int, bytes]:
+        """`args` are -I, -c, a program, and its arguments. Returns the exit code and the error stream."""
+        # As one line, which any shell can pass on.
+        parts = (base64.b64encode(zlib.compress(text.encode())).decode() for text in (PRELUDE, args[2]))
+        program = "import base64,zlib" + "".join(
+            f';exec(zlib.decompress(base64.b64decode("{one}")))' for one in parts
+        )
+        command = self.command([self.python, "-I", "-c", program, *args[3:]])
+        # Not a pipe, which the shared connection would hold open.
+        with tempfile.TemporaryFile() as complaint:
+            streams: dict[str, Any] = {
+                "stdin": source or subprocess.DEVNULL,
+                "stdout": subprocess.PIPE,
+                "stderr": complaint,
+            }
+            with subprocess.Popen(command, env=self.environment(), **streams) as process:
+                assert process.stdout
+                started = any(line.endswith(MARK) for line in iter(process.stdout.readline, b""))
+                shutil.copyfileobj(process.stdout, sink)
+            complaint.seek(0)
+            said = complaint.read()
+        if not started or process.returncode == 255:
+            hint = (
+                "If ssh asks for a password or a code, `trainstack doctor` lets you type it."
+                if self.host
+                else ""
+            )
+            raise self.unreachable(said.decode(errors="replace"), hint)
+        return process.returncode, said
+
+    def unreachable(self, said: str, hint: str = "") -> UnreachableError:
+        return UnreachableError(
+            f"Cannot use Slurm{f' on {self.host}' if self.host else ''}: {said.strip()[-1000:]}\n"
+            f"Its runs may still be going. {hint}".strip()
+        )
+
+    def ask(self, home: str, verb: str, **arguments: object) -> Any:
+        """One of runner.login.Login's verbs. Secrets go in with the rest, on standard input."""
+        answer, request = BytesIO(), json.dumps({"home": home, "verb": verb, "arguments": arguments}).encode()
+        with tempfile.TemporaryFile() as source:
+            source.write(base64.b64encode(runner_zip()) + b"\n" + request)
+            source.seek(0)
+            code, said = self.run(["-I", "-c", AGENT], source, answer)
+        reply = {"error": said.decode(errors="replace")} if code else json.loads(answer.getvalue())
+        if "error" in reply:
+            raise self.unreachable(reply["error"])
+        return reply["result"]

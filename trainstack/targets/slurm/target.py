@@ -1,0 +1,135 @@
+"""The verbs of the `slurm` target."""
+
+import base64
+import contextlib
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from ...bundle import runner_zip
+from ...errors import TrainstackError
+from ...runner.files import Json
+from ...runner.folder import RunFolder
+from ...spec import RunSpec, Status
+from ..base import RELEASED, Target, attach, check_resubmission, readable
+from ..capacity import Capacity, Node, Pool
+from ..store import HomeStore, check_exit
+from . import sbatch
+from .link import Link
+from .status import status_of
+
+
+class SlurmStore(HomeStore):
+    def __init__(self, folder: RunFolder, link: Link) -> None:
+        super().__init__(folder)
+        self._link = link
+
+    def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
+        check_exit(*self._link.run(args, source, sink))
+
+
+def _gpus(gres: str) -> int:
+    return sum(map(int, re.findall(r"(?:^|,)gpu:(?:[^:,(]+:)?(\d+)(?=\(|,|$)", gres)))
+
+
+class SlurmTarget(Target):
+    @cached_property
+    def link(self) -> Link:
+        return Link(self.location.context, self.location.python)
+
+    def ask(self, verb: str, **arguments: object) -> Any:
+        return self.link.ask(self.location.home, verb, **arguments)
+
+    def folder(self, name: str) -> RunFolder:
+        return sbatch.folder_of(self.location.home, name)
+
+    def render(self, spec: RunSpec, archive: Path | None) -> list[Json]:
+        folder = self.folder(spec.name)
+        job = {"command": ["sbatch", *sbatch.command(spec, folder)], "script": sbatch.script(spec, folder)}
+        return [{"kind": "SlurmJob", **job, "spec": spec.model_dump(mode="json")}]
+
+    def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
+        folder, earlier = self.folder(spec.name), self.observe(spec.name)
+        if earlier:
+            check_resubmission(earlier, spec)
+            spec = earlier.spec
+        else:
+            if archive:
+                SlurmStore(folder, self.link).keep_archive(archive)
+            runner = base64.b64encode(runner_zip()).decode()
+            self.ask("create", spec=spec.model_dump(mode="json"), runner=runner, secrets=dict(secrets))
+        if not (earlier and earlier.submitted):
+            self.ask(
+                "submit",
+                name=spec.name,
+                options=sbatch.command(spec, folder),
+                script=sbatch.script(spec, folder),
+            )
+
+    def observe(self, name: str) -> Status | None:
+        return next((status_of(run, self.location.home) for run in self.ask("runs", name=name)), None)
+
+    def runs(self, scope: str | None = None) -> list[Status]:
+        return readable(self.ask("runs", scope=scope), lambda run: status_of(run, self.location.home))
+
+    def store(self, spec: RunSpec) -> contextlib.nullcontext[SlurmStore]:
+        return contextlib.nullcontext(SlurmStore(self.folder(spec.name), self.link))
+
+    def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
+        job, folder = self.ask("job_id", name=run.name), self.folder(run.name)
+        if job is None:
+            raise TrainstackError(f"The job of {run.name} has ended.")
+        words = [
+            self.link.python,
+            "-I",
+            str(folder.runner),
+            "enter",
+            str(folder.path),
+            job,
+            str(rank),
+            *command,
+        ]
+        return attach(
+            self.link.command(words, sys.stdin.isatty() and sys.stdout.isatty()), self.link.environment()
+        )
+
+    def capacity(self) -> Capacity:
+        found, ours = self.ask("capacity"), {run.name for run in self.runs() if run.live}
+        machines: dict[str, Node] = {}
+        partitions: dict[str, list[Node]] = {}
+        for node in found["nodes"]:
+            name, partition = node["name"], node["partition"].rstrip("*")
+            runs = tuple(job["name"] for job in found["jobs"] if name in job["nodes"] and job["name"] in ours)
+            used = _gpus(found["used"].get(name, ""))
+            machines[name] = Node(
+                name, node["state"], pool=partition, gpus=_gpus(node["gres"]), gpus_in_use=used, runs=runs
+            )
+            partitions[partition] = [*partitions.get(partition, []), machines[name]]
+        pools = [
+            Pool(
+                name,
+                "partition",
+                machines=len(own),
+                gpus=sum(one.gpus_in_use or 0 for one in own),
+                gpu_limit=sum(one.gpus for one in own),
+                waiting=sum((job["state"], job["partition"]) == ("PENDING", name) for job in found["jobs"]),
+            )
+            for name, own in partitions.items()
+        ]
+        return Capacity(pools, list(machines.values()))
+
+    def _stop(self, name: str, reason: str, release: bool) -> None:
+        """An ending that only Slurm knows of is written down first, before Slurm forgets it."""
+        run = self.observe(name)
+        if run and not run.live:
+            self.ask("end", name=name, state=run.state, reason=run.reason)
+        self.ask("cancel", name=name, reason=reason, release=release)
+
+    def cancel(self, name: str, reason: str) -> None:
+        self._stop(name, reason, release=False)
+
+    def release(self, name: str) -> None:
+        self._stop(name, RELEASED, release=True)
