@@ -4,10 +4,13 @@ from collections.abc import Mapping
 
 import pulumi
 
+from trainstack.code.stage import staging_folder
+from trainstack.identity import SWEEP
 from trainstack.launch.plan import Launch
 from trainstack.launch.site import Site
 from trainstack.provider import Provider
 from trainstack.runner.folder import FORMAT
+from trainstack.targets.sweeper import SweepWork
 
 
 def _properties(kind: str, name: str, site: Site) -> dict[str, object]:
@@ -40,6 +43,32 @@ class SubmissionHandle(pulumi.dynamic.Resource, module="trainstack", name="Submi
 
     def __init__(self, name: str, launch: Launch, site: Site, opts: pulumi.ResourceOptions) -> None:
         super().__init__(Provider(), name, _properties("submission", launch.receipt.name, site), opts)
+
+
+class SweepHandle(pulumi.dynamic.Resource, module="trainstack", name="Sweep"):
+    """All of a sweep's trials, since the engine's cost grows with the square of its resources."""
+
+    def __init__(
+        self,
+        sweep: str,
+        work: SweepWork | None,
+        site: Site,
+        secrets: Mapping[str, pulumi.Input[str]],
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        props = _properties("sweep", sweep, site) | {"scope": site.scope}
+        if work:
+            path = staging_folder() / f"{sweep}.json"
+            path.write_text(work.model_dump_json())
+            props["work"] = str(path)
+        if secrets:
+            props["secrets"] = pulumi.Output.secret(dict(secrets))
+        super().__init__(Provider(), SWEEP, props, opts)
+
+    @staticmethod
+    def its_urn() -> str:
+        kind = "pulumi-python:dynamic/trainstack:Sweep"
+        return f"urn:pulumi:{pulumi.get_stack()}::{pulumi.get_project()}::{kind}::{SWEEP}"
 
 
 class SecretHandle(pulumi.dynamic.Resource, module="trainstack", name="Secret"):

@@ -32,3 +32,12 @@ def announce(spec: RunSpec, job: pulumi.Resource) -> None:
         f"  stop it:    trainstack kill {spec.name}   (or: pulumi destroy)",
         job,
     )
+
+
+def announce_sweep(name: str) -> None:
+    pulumi.log.info(
+        f"Launched {name}.\n"
+        f"  follow it:  trainstack wait {name}\n"
+        f"  compare:    trainstack report {name}\n"
+        f"  stop it:    trainstack kill {name}   (or: pulumi destroy)"
+    )

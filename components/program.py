@@ -11,7 +11,8 @@ from trainstack.aws.idle_cost import describe_platform
 from trainstack.config import sources
 from trainstack.config.load import Loaded, load
 from trainstack.errors import Findings, TrainstackError
-from trainstack.launch.cost import describe_launch
+from trainstack.identity import SWEEP
+from trainstack.launch.cost import describe_launch, describe_trials
 from trainstack.launch.plan import SOLE_LAUNCH, Plan, plan
 from trainstack.launch.receipt import Note, Receipt
 from trainstack.launch.site import Site, find_site
@@ -19,7 +20,7 @@ from trainstack.launch.surveys import survey_cluster
 from trainstack.project import Project
 
 from . import engine, messages, train_job
-from .handles import StackHandle
+from .handles import StackHandle, SweepHandle
 from .provision import provision
 from .train_job import TrainJob, TrainJobArgs
 
@@ -29,7 +30,7 @@ def main() -> None:
     stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
     earlier = pulumi.StackReference("self", stack).outputs
     outputs: pulumi.Output[Any] = earlier.apply(lambda found: _update((found or {}).get("receipt")))
-    for name in ("runs", "run", "receipt"):
+    for name in ("runs", "run", "sweep", "receipt"):
         pulumi.export(name, outputs[name])
 
 
@@ -44,11 +45,12 @@ def _read_config(project: Project, findings: Findings) -> Loaded:
 def _forced(loaded: Loaded, earlier: Receipt | None) -> set[str]:
     """The ids of the runs that `--replace` names."""
     ids = {request.id for request in loaded.requests} | {run.id for run in (earlier.runs if earlier else ())}
-    if any(engine.selects("--target-replace", train_job.urns(run_id)) for run_id in ids):
+    urns = {run_id: train_job.urns(run_id) for run_id in ids} | {SWEEP: [SweepHandle.its_urn()]}
+    if any(engine.selects("--target-replace", own) for own in urns.values()):
         raise TrainstackError(
             "--target-replace would replace only a part of a run. Use --replace with that URN."
         )
-    return {run_id for run_id in ids if engine.selects("--replace", train_job.urns(run_id))}
+    return {run_id for run_id, own in urns.items() if engine.selects("--replace", own)}
 
 
 def _update(stored: str | None) -> pulumi.Output[Any]:
@@ -73,11 +75,15 @@ def _update(stored: str | None) -> pulumi.Output[Any]:
                 may_stop=loaded.may_stop,
                 forced=forced,
                 sole_launch=os.environ.get(SOLE_LAUNCH),
+                swept=loaded.swept,
             )
             surveys = survey_cluster(site, findings) if site.layouts else []
             for survey in surveys[:1]:
                 survey.check_runs(
-                    [(one.request, one.spec) for one in planned.launches if one.new and one.spec]
+                    [
+                        *((one.request, one.spec) for one in planned.launches if one.new and one.spec),
+                        *planned.sweep.new,
+                    ]
                 )
         finally:
             messages.report(findings)
@@ -88,9 +94,10 @@ def _update(stored: str | None) -> pulumi.Output[Any]:
             role=site.config.role,
             namespaces=tuple(one.namespace for one in site.offers if site.config.role == "platform"),
             ground=site.ground,
+            sweep=planned.sweep.receipt,
             runs=tuple(launch.receipt for launch in planned.launches),
         )
-        note = _begin(site, planned, receipt, note)
+        note = _begin(site, planned, receipt, earlier, note)
 
     secrets = {name: pulumi.Output.secret(value) for name, value in loaded.config.secrets.items()}
     platform = provision(site, secrets, surveys)
@@ -99,25 +106,35 @@ def _update(stored: str | None) -> pulumi.Output[Any]:
     jobs = [
         TrainJob(one.request.id, TrainJobArgs(one, site, secrets, [handle]), opts) for one in planned.launches
     ]
-    done = pulumi.Output.all(handle.urn, *(job.run_name for job in jobs))
-    return done.apply(lambda _: _finish(site, note))
+    done = [handle.urn, *(job.run_name for job in jobs)]
+    if sweep := planned.sweep.receipt:
+        after = pulumi.ResourceOptions(depends_on=[handle])
+        done.append(
+            SweepHandle(sweep.name, planned.sweep.work, site, {} if site.offer else secrets, after).urn
+        )
+    return pulumi.Output.all(*done).apply(lambda _: _finish(site, planned, note))
 
 
-def _begin(site: Site, planned: Plan, receipt: Receipt, earlier: Note | None) -> Note:
+def _begin(site: Site, planned: Plan, receipt: Receipt, stored: Receipt | None, earlier: Note | None) -> Note:
     launched = [launch.spec for launch in planned.launches if launch.to_submit and launch.spec]
     last = earlier.last if earlier and earlier.receipt.location.same_place(site.location) else None
-    held = receipt.runs[-1].name if receipt.runs else None
+    sweep, trials = receipt.sweep.name if receipt.sweep else None, [spec for _, spec in planned.sweep.new]
+    held = sweep or (receipt.runs[-1].name if receipt.runs else None)
     note = Note(
         receipt=receipt,
         offer=site.offer,
-        last=launched[-1].name if launched else last or held,
+        last=sweep if trials else launched[-1].name if launched else last or held,
         pending=True,
     )
     if site.ground and site.location.aws:
         pulumi.log.info(describe_platform(site.location.aws, site.ground, site.config.makes_eks))
     for spec in launched:
         pulumi.log.info(describe_launch(spec))
+    if trials:
+        pulumi.log.info(describe_trials(trials, planned.sweep.total))
     if pulumi.runtime.is_dry_run():
+        if live := sum(run.live for run in planned.sweep.dropped):
+            pulumi.log.warn(f"Will stop {live} live trials. Their checkpoints stay.")
         for one in planned.dropped:
             if one.live:
                 pulumi.log.warn(f"Will stop {one.receipt.name}, which is live. Its checkpoints stay.")
@@ -126,12 +143,16 @@ def _begin(site: Site, planned: Plan, receipt: Receipt, earlier: Note | None) ->
     for one in planned.dropped:
         if not one.in_outputs:  # Pulumi's state may lack it too, and then nothing else would stop it
             one.target.release(one.receipt.name)
+    known = (sweep, stored.sweep.name if stored and stored.sweep else None)
+    site.target.release_all(run for run in planned.sweep.dropped if run.spec.sweep not in known)
     return note
 
 
-def _finish(site: Site, note: Note) -> dict[str, object]:
+def _finish(site: Site, planned: Plan, note: Note) -> dict[str, object]:
     if not pulumi.runtime.is_dry_run():
         note.model_copy(update={"pending": False}).write(site.project, site.stack)
+        if planned.sweep.new and note.receipt.sweep:
+            messages.announce_sweep(note.receipt.sweep.name)
     runs = [
         {"name": run.name, "target": site.location.target, "profile": run.profile, "commit": run.commit or ""}
         for run in note.receipt.runs
@@ -139,5 +160,6 @@ def _finish(site: Site, note: Note) -> dict[str, object]:
     return {
         "runs": runs,
         "run": runs[0]["name"] if len(runs) == 1 else None,
+        "sweep": note.receipt.sweep.name if note.receipt.sweep else None,
         "receipt": str(note.receipt),
     }

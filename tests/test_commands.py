@@ -68,7 +68,7 @@ def test_files_go_in_and_out_before_and_after_the_end_and_only_purge_deletes(sta
             == weights
         )
 
-    script = "cd $TRAIN_CHECKPOINT_DIR; cat saved; echo changed > saved"
+    script = 'cd "$TRAIN_CHECKPOINT_DIR"; cat saved; echo changed > saved'
     stack.pulumi("config", "rm", "run.repo")
     heir = stack.launch({"run.command": script, "run.resumeFrom": name[:-2]})
     stack.wait(heir)

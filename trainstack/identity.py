@@ -8,6 +8,7 @@ import socket
 from collections.abc import Callable, Mapping
 
 MAIN_RUN = "run"  # the id of `run.*`
+SWEEP = "sweep"
 
 # JobSet refuses pod names over 63 characters, and adds `-node-0-<rank>-xxxxx` to ours.
 STEM_LENGTH = 28
@@ -41,8 +42,11 @@ def run_name(
 ) -> str:
     """The first free name for this identity. Later launches of it end in -2, -3 and so on."""
     readable = values.get("name") or (stack if run_id == MAIN_RUN else f"{stack}-{run_id}")
-    name = first = f"{slug(str(readable))}-{digest(owner, stack, run_id, values)}"
-    launch = 1
+    return first_free(f"{slug(str(readable))}-{digest(owner, stack, run_id, values)}", taken)
+
+
+def first_free(first: str, taken: Callable[[str], bool]) -> str:
+    name, launch = first, 1
     while taken(name):
         launch += 1
         name = f"{first}-{launch}"

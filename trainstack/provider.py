@@ -1,9 +1,10 @@
 """The one dynamic provider.
 
 Stack state names this module and class, so neither may ever move. It holds no state, and its
-properties are versioned text. Its resources are of four kinds:
+properties are versioned text. Its resources are of five kinds:
 
 - "run" stages a run, and starts it unless that takes a TrainJob.
+- "sweep" is all the trials of one. What an update has to do for them comes in a file.
 - "secret" keeps a stack's secrets in AWS, where Batch jobs get them.
 - "submission" records that Pulumi has created the run's TrainJob.
 - "stack" comes before any run, so that `destroy` finds those that an interrupted `up` left out.
@@ -21,6 +22,7 @@ from .errors import TrainstackError
 from .spec import Location, RunSpec, check_format
 from .targets import open_target
 from .targets.base import RELEASED
+from .targets.sweeper import SweepWork
 
 if TYPE_CHECKING:
     from .aws.secrets import StackSecret
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 Properties = dict[str, Any]
 
 # Outputs are stored unencrypted, so `secrets` must never be among them.
-OUTPUTS = ("format", "kind", "name", "location", "namespaces")
+OUTPUTS = ("format", "kind", "name", "location", "namespaces", "scope")
 
 
 def _location(props: Properties) -> Location:
@@ -83,6 +85,9 @@ class Provider(dynamic.ResourceProvider):
                 open_target(_location(props)).mark_submitted(props["name"])
             elif props["kind"] == "secret":
                 _secret(props).store(props.get("secrets") or {})
+            elif props["kind"] == "sweep" and props.get("work"):
+                work = SweepWork.model_validate_json(Path(props["work"]).read_bytes())
+                open_target(_location(props)).sweeper.apply(work, props.get("secrets") or {})
             elif props["kind"] == "stack":
                 for location in _served(props):
                     open_target(location).open_for_runs()
@@ -99,12 +104,17 @@ class Provider(dynamic.ResourceProvider):
             rotated = _news["kind"] == "secret" and not _secret(_news).holds(_news.get("secrets") or {})
         differs = {"name": _olds["name"] != _news["name"], "location": not old.same_place(new)}
         replaces = [key for key in differs if differs[key]]
-        changed = rotated or old != new or _olds.get("namespaces") != _news.get("namespaces")
+        changed = (
+            rotated
+            or bool(_news.get("work"))
+            or old != new
+            or _olds.get("namespaces") != _news.get("namespaces")
+        )
         return dynamic.DiffResult(bool(replaces) or changed, replaces, delete_before_replace=True)
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
-        """A secret has changed, the place has another name, or a platform serves other teams."""
-        if _news["kind"] == "secret":
+        """A secret or sweep has changed, the place has another name, or a platform serves other teams."""
+        if _news["kind"] in ("secret", "sweep"):
             self.create(_news)
         return dynamic.UpdateResult(_outputs(_news))
 
@@ -121,8 +131,8 @@ class Provider(dynamic.ResourceProvider):
                 target.release(_props["name"])
             elif _props["kind"] == "secret":
                 _secret(_props).delete()
+            elif _props["kind"] == "sweep":
+                target.sweeper.release(_props["name"], _props["scope"], RELEASED)
             else:
                 _check_no_guests(_props)
-                for run in target.runs(scope=_props["name"]):
-                    if not run.released:
-                        target.release(run.name)
+                target.release_all(run for run in target.runs(scope=_props["name"]) if not run.released)

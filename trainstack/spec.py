@@ -10,6 +10,7 @@ from .runner.folder import FORMAT
 
 State = Literal["queued", "starting", "running", "succeeded", "failed", "cancelled", "timed-out", "lost"]
 LIVE = ("queued", "starting", "running")
+FAILED = ("failed", "timed-out", "lost")
 STACK_TAG = "trainstack:stack"
 
 
@@ -155,6 +156,11 @@ class SlurmSpec(Stored):
     container: str | None
 
 
+class TrialSpec(Stored):
+    sweep: str
+    axes: dict[str, str]
+
+
 class RunSpec(Stored):
     name: str
     id: str
@@ -191,10 +197,16 @@ class RunSpec(Stored):
     job: JobSpec | None = None
     slurm: SlurmSpec | None = None
     ray: str | None = None
+    trial: TrialSpec | None = None
+    instance_types: tuple[str, ...] = ()  # those that could hold it
 
     @property
     def placement(self) -> Placement | None:
         return self.pod or self.job
+
+    @property
+    def sweep(self) -> str | None:
+        return self.trial.sweep if self.trial else None
 
     @property
     def commit(self) -> str | None:

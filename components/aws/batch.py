@@ -39,6 +39,7 @@ class Batch(pulumi.ComponentResource):
                 RoleArgs(place, "ecs-tasks", policies.batch_job(place), args.config.aws.policies),
                 child,
             ),
+            Role("feeder", RoleArgs(place, "ecs-tasks", policies.batch_feeder(place)), child),
             Role("execution", RoleArgs(place, "ecs-tasks", policies.batch_execution(place)), child),
             # It holds only a second copy of what is in the run folders and the bucket.
             cloudwatch.LogGroup(name, name=place.path, retention_in_days=30, opts=child),

@@ -30,8 +30,10 @@ def test_on_kubernetes_behind_kueue_as_a_launcher(cluster, kube):
     ada = Member(cluster, "ada", cluster.namespace)
     ada.data = cluster.data
     ada.use_ray()
-    blocker = ada.launch({"runs.b.command": "sleep 600", "runs.b.framework": "script", "runs.b.gpus": 1})
-    name = ada.launch(EXAMPLE | {"run.gpus": 1, "run.shm": "512Mi"})
+    blocker = ada.launch(
+        {"runs.b.command": "sleep 600", "runs.b.framework": "script", "defaults.profile": "lab"}
+    )
+    name = ada.launch(EXAMPLE | {"run.shm": "512Mi"})
     assert blocker in ada.await_cause(name, "quota")["reason"]
     assert kube.names("rayjobs") == [name]
     ada.cli("kill", blocker)

@@ -73,9 +73,10 @@ def _matches(rule, ending):
 
 
 class HeldJob(threading.Thread):
-    def __init__(self, holder, job_id, name, definition):
+    def __init__(self, holder, job_id, request, definition):
         super().__init__(daemon=True)
-        self.holder, self.id, self.job_name, self.definition = holder, job_id, name, definition
+        self.holder, self.id, self.job_name, self.definition = holder, job_id, request["jobName"], definition
+        self.parameters = {f"Ref::{key}": value for key, value in request.get("parameters", {}).items()}
         self.shown = {"status": "RUNNABLE", "statusReason": None, "stoppedAt": None, "attempts": []}
         self.reason, self.terminated, self.containers = None, False, []
 
@@ -91,6 +92,7 @@ class HeldJob(threading.Thread):
             "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{aws.url}/job-credentials",
         }
         env |= {"AWS_BATCH_JOB_ID": self.id, "TEST_FOLDER": str(self.holder.folder)}
+        env |= {"AWS_BATCH_JOB_ARRAY_INDEX": self.id.partition(":")[2]} if ":" in self.id else {}
         if nodes:
             env |= {
                 "AWS_BATCH_JOB_ID": f"{self.id}#{rank}",
@@ -117,7 +119,10 @@ class HeldJob(threading.Thread):
             name,
         ]
         self.containers.append(name)
-        return subprocess.Popen([*command, *container["command"]], stdin=subprocess.DEVNULL)
+        return subprocess.Popen(
+            [*command, *(self.parameters.get(word, word) for word in container["command"])],
+            stdin=subprocess.DEVNULL,
+        )
 
     def signal(self, name, rank=None):
         for container in self.containers if rank is None else [self.containers[rank]]:
@@ -147,7 +152,7 @@ class HeldJob(threading.Thread):
 
     def run(self):
         while self.holder.no_instances and not self.terminated:
-            time.sleep(0.1)
+            time.sleep(0.5)
         ending, retries = (
             {"statusReason": self.reason, "container": {}},
             self.definition.get("retryStrategy", {}),
@@ -196,11 +201,12 @@ class Holder:
         if operation == "batch:registerjobdefinition":
             self.definitions[answer["jobDefinitionArn"]] = request
         if operation == "batch:submitjob":
-            job = HeldJob(
-                self, answer["jobId"], request["jobName"], self.definitions[request["jobDefinition"]]
-            )
-            self.jobs[job.id] = job
-            job.start()
+            size = request.get("arrayProperties", {}).get("size")
+            for job_id in (
+                [f"{answer['jobId']}:{index}" for index in range(size)] if size else [answer["jobId"]]
+            ):
+                self.jobs[job_id] = HeldJob(self, job_id, request, self.definitions[request["jobDefinition"]])
+                self.jobs[job_id].start()
         for field in {"jobs", "jobSummaryList"} & answer.keys():
             held = (one for one in answer[field] if one["jobId"] in self.jobs.keys() - self.expired)
             answer[field] = [one | self.jobs[one["jobId"]].shown for one in held]

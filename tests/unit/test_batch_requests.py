@@ -17,10 +17,9 @@ from trainstack.aws.bucket import Bucket
 from trainstack.aws.secrets import StackSecret
 from trainstack.errors import UnreachableError
 from trainstack.runner import aws as signer
-from trainstack.runner.batch import SEGMENT, segment_key
+from trainstack.runner.batch import SEGMENT, run_keys, segment_key
 from trainstack.spec import Location
 from trainstack.targets import open_target
-from trainstack.targets.batch import requests
 from trainstack.targets.batch.status import status_of
 from trainstack.targets.record import new_record
 
@@ -179,9 +178,7 @@ def test_a_job_whose_id_was_lost_is_adopted_and_a_log_is_read_across_segments(tm
 
     log = b"a" * (SEGMENT - 4) + b"\nacross\nlast\n"
     for number in range(2):
-        Bucket(PLACE).put(
-            segment_key(requests.run_keys(spec.name), 0, number), log[number * SEGMENT :][:SEGMENT]
-        )
+        Bucket(PLACE).put(segment_key(run_keys(spec.name), 0, number), log[number * SEGMENT :][:SEGMENT])
     with target.store(spec) as store:
         assert store.read_log(0, 0, None) == (len(log), log)
         assert store.read_log(0, 0, 2) == (len(log), b"across\nlast\n")

@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("config.md", [key for key in known_keys() if not key.startswith(("runs.", "defaults."))]),
+        ("config.md", [key for key in known_keys() if not key.startswith(("runs.", "defaults.", "sweep."))]),
         ("profiles.md", [*ProfileFile.model_fields, *SYNONYMS, *IGNORED]),
         ("runs.md", VARIABLES),
         ("troubleshooting.md", STEPS),

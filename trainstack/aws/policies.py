@@ -135,16 +135,35 @@ def batch_execution(place: AwsPlace) -> list[Json]:
     ]
 
 
+def _submitting(place: AwsPlace) -> list[Json]:
+    ours = [
+        place.arn("batch", f"job-definition/{place.named('*')}:*"),
+        place.arn("batch", f"job-queue/{place.named('*')}"),
+    ]
+    tagged = {f"aws:RequestTag/{STACK_TAG}": place.name}
+    return [
+        allow("batch:SubmitJob TagResource", ours),
+        allow("batch:SubmitJob TagResource", place.arn("batch", "job/*"), StringEquals=tagged),
+    ]
+
+
+def batch_feeder(place: AwsPlace) -> list[Json]:
+    return [
+        *_submitting(place),
+        allow("batch:DescribeJobs", "*"),
+        allow("dynamodb:GetItem UpdateItem", _table(place)),
+        allow("s3:GetObject", f"arn:{place.partition}:s3:::{place.bucket}/.trainstack/sweeps/*"),
+    ]
+
+
 def batch_launcher(place: AwsPlace) -> list[Json]:
     definitions = place.arn("batch", f"job-definition/{place.named('*')}")
-    queues, jobs = place.arn("batch", f"job-queue/{place.named('*')}"), place.arn("batch", "job/*")
-    roles = [place.role_arn("job"), place.role_arn("execution")]
+    jobs, roles = place.arn("batch", "job/*"), [place.role_arn(one) for one in ("job", "feeder", "execution")]
     return [
         *bucket_access(place),
         allow("batch:RegisterJobDefinition", definitions),
         allow("batch:DeregisterJobDefinition", f"{definitions}:*"),
-        allow("batch:SubmitJob TagResource", [f"{definitions}:*", queues]),
-        allow("batch:SubmitJob TagResource", jobs, StringEquals={f"aws:RequestTag/{STACK_TAG}": place.name}),
+        *_submitting(place),
         allow("batch:TerminateJob", jobs, StringEquals={f"aws:ResourceTag/{STACK_TAG}": place.name}),
         allow("batch:DescribeJobs DescribeJobDefinitions DescribeJobQueues ListJobs", "*"),
         allow("ec2:DescribeInstances", "*"),

@@ -1,10 +1,11 @@
 """What to do about a run, for each cause that a target or the runner can name."""
 
-from ..spec import Status
+from ..spec import FAILED, Status
 from ..units import show_mebibytes
 
 STEPS = {
     "quota": "wait, as it starts by itself; `trainstack nodes` shows the quota",
+    "turn": "wait; sweep.parallel says how many trials run at once",
     "preempted": "nothing: it starts again by itself, with its checkpoints",
     "suspended": "ask whoever runs the platform to check its queues, or resume the TrainJob",
     "node-starting": "wait; a new GPU node takes a few minutes",
@@ -43,7 +44,11 @@ ON_SLURM = {
 
 def next_step(run: Status) -> str:
     spec = run.spec
-    key = "run" if spec.id == "run" or spec.id.startswith("launch-") or spec.idle_limit else f"runs.{spec.id}"
+    key = (
+        "run"
+        if spec.id in ("run", "sweep") or spec.id.startswith("launch-") or spec.idle_limit
+        else f"runs.{spec.id}"
+    )
     if run.cause in STEPS:
         _, on_node, rank = run.reason.rpartition(" on node ")
         return (STEPS | {"batch": ON_BATCH, "slurm": ON_SLURM}.get(spec.target, {}))[run.cause].format(
@@ -63,6 +68,8 @@ def next_step(run: Status) -> str:
         return f"trainstack logs -f {run.name}"
     if run.state == "succeeded":
         return f"to fetch its checkpoints: trainstack cp {run.name}:checkpoints ."
+    if spec.trial and run.state in FAILED and not run.released:
+        return "to launch the sweep's failed trials again: trainstack rerun"
     if spec.id.startswith("launch-"):
         return "to run it again, repeat `trainstack launch`"
     return f"to run it again: {'pulumi up' if run.released else f'change {key}.attempt, then pulumi up'}"

@@ -6,11 +6,11 @@ import sys
 import typer
 
 from ..errors import TrainstackError
-from .commands import control, files, project, watch
+from .commands import control, files, project, reports, watch
 from .options import EXIT_ERROR, Stack
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in (project, control, watch, files):
+for group in (project, control, watch, files, reports):
     app.add_typer(group.commands)
 
 

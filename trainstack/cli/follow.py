@@ -11,55 +11,59 @@ from ..spec import Status
 from ..targets import Target
 from ..units import show_seconds
 from .advice import next_step
+from .session import trials_in
 from .terminal import printable, say
-from .views import headline
+from .views import headline, progress
 
 OUTAGE_LIMIT = 120  # seconds without an answer before a watcher gives up
+
+
+Show = Callable[[str, float], None]
+
+
+def _changes() -> Show:
+    said = [""]
+
+    def show(text: str, _: float) -> None:
+        if text and text != said[0]:
+            say(text)
+        said[0] = text
+
+    return show
+
+
+@contextlib.contextmanager
+def showing() -> Iterator[Show]:
+    """Shows a text: in a terminal redrawn, with the time since a moment; in a pipe, as it changes."""
+    if not sys.stderr.isatty():
+        yield _changes()
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status("") as view:
+        yield lambda text, since: view.update(
+            Text(f"{show_seconds(max(0, time.time() - since), 2)}  {text or 'running'}")
+        )
 
 
 class Watcher:
     """Polls a run, riding out short outages, and says on stderr why it is waiting."""
 
-    def __init__(self, target: Target, run: Status) -> None:
+    def __init__(self, target: Target, run: Status, show: Show) -> None:
         self._target = target
-        self._said = self._trouble = ""
+        self._trouble = ""
         self._answered = time.monotonic()
-        self._show = self._say_changes
+        self._show = show
         self.run = run
 
-    def _say_changes(self, text: str) -> None:
-        if text and text != self._said:
-            say(text)
-        self._said = text
-
-    @contextlib.contextmanager
-    def live_view(self) -> Iterator[None]:
-        """In a terminal, a few lines that are redrawn, with how long the run has been there."""
-        if not sys.stderr.isatty():
-            yield
-            return
-        from rich.console import Console
-        from rich.text import Text
-
-        with Console(stderr=True).status("") as view:
-
-            def redraw(text: str) -> None:
-                age = show_seconds(max(0, time.time() - self.run.created), 2)
-                view.update(Text(f"{age}  {text or headline(self.run)}"))
-
-            self._show = redraw
-            try:
-                yield
-            finally:
-                self._show = self._say_changes
-
     def _situation(self) -> str:
-        if self._trouble or self.run.state == "running" or not self.run.reason:
+        if self._trouble or self.run.state == "running":
             return self._trouble
         return headline(self.run) + (f"\nNext: {printable(next_step(self.run))}" if self.run.cause else "")
 
     def step(self) -> None:
-        self._show(self._situation())
+        self._show(self._situation(), self.run.created)
         time.sleep(0.2 if self.run.spec.target == "local" else 1)
         try:
             run = self._target.observe(self.run.name)
@@ -79,9 +83,9 @@ def wait(
     timeout: float | None = None,
     until: Callable[[Status], bool] = lambda _: False,
 ) -> Status:
-    watcher = Watcher(target, run)
     deadline = time.monotonic() + timeout if timeout else float("inf")
-    with watcher.live_view():
+    with showing() as show:
+        watcher = Watcher(target, run, show)
         while watcher.run.live and not until(watcher.run) and time.monotonic() < deadline:
             watcher.step()
     return watcher.run
@@ -93,7 +97,7 @@ def _has_started(run: Status) -> bool:
 
 def print_logs(target: Target, run: Status, rank: int, tail: int | None, follow: bool) -> Status:
     """Returns the run as it was last seen."""
-    watcher = Watcher(target, wait(target, run, until=_has_started) if follow else run)
+    watcher = Watcher(target, wait(target, run, until=_has_started) if follow else run, _changes())
     if not _has_started(watcher.run):
         say(f"There is no output. {headline(watcher.run)}")
         return watcher.run
@@ -109,3 +113,20 @@ def print_logs(target: Target, run: Status, rank: int, tail: int | None, follow:
             if not (follow and watcher.run.live):
                 return watcher.run
             watcher.step()
+
+
+def wait_for_sweep(target: Target, sweep: str, trials: list[Status], timeout: float | None) -> list[Status]:
+    deadline, answered = time.monotonic() + timeout if timeout else float("inf"), time.monotonic()
+    with showing() as show:
+        while any(run.live for run in trials) and time.monotonic() < deadline:
+            stalled = ". Some are not submitted; `pulumi up` submits them" * (
+                not all(run.submitted for run in trials)
+            )
+            show(f"{sweep}: {progress(trials)}{stalled}", trials[0].created)
+            time.sleep((0.3 if target.location.target == "local" else 1) + len(trials) / 1000)
+            try:
+                trials, answered = trials_in(sweep, target.runs(trials[0].spec.scope)), time.monotonic()
+            except UnreachableError:
+                if time.monotonic() - answered > OUTAGE_LIMIT:
+                    raise
+    return trials

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from ..errors import Findings, TrainstackError
 from ..launch.cost import describe_launch
 from ..launch.plan import SOLE_LAUNCH
-from ..spec import Status
+from ..spec import FAILED, Status
 from . import render, terminal
 from .session import Session
 from .stack_file import StackFile
@@ -51,7 +51,9 @@ def _sibling(session: Session, namespace: str) -> Session:
     if not project.stack_file(sibling.stack).exists():
         sibling.pulumi("stack", "init", sibling.stack, "--no-select", f"--copy-config-from={stack}")
         keys = sibling.keys()
-        sibling.remove([key for key in keys if re.match(r"(?i)runs?(\.|$)|kubernetes\.namespace$", key)])
+        sibling.remove(
+            [key for key in keys if re.match(r"(?i)(runs?|sweep)(\.|$)|kubernetes\.namespace$", key)]
+        )
         sibling.remove(["kubernetes.namespace"] * ("kubernetes" in keys), "--path")
         sibling.set({"kubernetes.namespace": namespace, "owner": session.owner})
         if session.note and not session.config(Findings()).config.kubernetes.context:
@@ -104,3 +106,19 @@ def launch(session: Session, values: Mapping[str, str], namespace: str | None) -
         terminal.say(f"It is in stack {file.stack}, so add `--stack {file.stack}` to those commands.")
     print(run.name, flush=True)
     return Session(file.project, file.stack), run
+
+
+def rerun_failed(session: Session) -> bool:
+    file, sweep = StackFile(*session.require_stack()), session.note.receipt.sweep if session.note else None
+    if sweep is None:
+        raise TrainstackError(f"Stack {file.stack} has launched no sweep from here.")
+    trials = session.select(sweep.name).runs
+    if all(run.released for run in trials):
+        raise TrainstackError(f"{sweep.name} has been destroyed. `pulumi up` launches all its trials anew.")
+    if not any(run.state in FAILED for run in trials):
+        print(f"No trial of {sweep.name} has failed.")
+        return True
+    with _turn(file):
+        file.remove(["sweep.rerun"] * ("sweep" in file.keys()), "--path")  # noqa: SIM118
+        file.set({"sweep.rerun": str(sweep.settings.get("rerun", 0) + 1)})
+        return file.up({})

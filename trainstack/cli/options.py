@@ -30,7 +30,12 @@ def _starting(typed: str, names: Iterable[str]) -> list[str]:
 def complete_run(context: typer.Context, incomplete: str) -> list[str]:
     with contextlib.suppress(TrainstackError):
         return _starting(
-            incomplete, (run.name for run in open_session(context, context.params.get("stack")).runs())
+            incomplete,
+            dict.fromkeys(
+                name
+                for run in open_session(context, context.params.get("stack")).runs()
+                for name in (run.spec.sweep or run.name, run.name)
+            ),
         )
     return []
 

@@ -10,6 +10,7 @@ from ..errors import Findings, TrainstackError
 from ..identity import fingerprint, run_name
 from ..launch.resolve import resolve
 from ..launch.site import Site, find_site
+from ..launch.sweep_plan import resolve_trials, sweep_name, trials_of
 from ..runner.files import Json
 from ..spec import RunSpec
 from .session import Session
@@ -34,6 +35,11 @@ def resolve_runs(
         name = launched.get((request.id, fingerprint(values)))
         name = name or run_name(site.owner, stack, request.id, values, taken=lambda _: False)
         resolved.append(resolve(request, name, site, findings))
+    if loaded.swept:
+        before = earlier.sweep if earlier else None
+        trials, receipt = trials_of(loaded.swept, site, before, findings)
+        name = before.name if before and before.base == receipt.base else sweep_name(site, receipt.base, ())
+        resolved += ((spec, None) for _, spec in resolve_trials(trials, name, [], site, findings, None)[0])
     report(findings)
     return site, list(filter(None, resolved))
 

@@ -1,7 +1,7 @@
 """Finds the selected stack, its target and its runs, without Pulumi."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +16,20 @@ from ..project import Project, home
 from ..spec import Location, Status
 from ..targets import Target, open_target
 from .terminal import printable
+
+POD_SUFFIX = r"-(node-0(-\d+(-\w{5})?)?|bootstrap|record|\w{5}-(head|node-worker)-\w{5})$"
+
+
+@dataclass(frozen=True)
+class Selection:
+    runs: list[Status]
+    sweep: str | None = None
+
+
+def trials_in(sweep: str, runs: Iterable[Status]) -> list[Status]:
+    """Each trial's latest run. While its stack holds the sweep, those that it has dropped are left out."""
+    latest = {run.spec.fingerprint: run for run in runs if run.spec.sweep == sweep}.values()
+    return [run for run in latest if not run.released] or list(latest)
 
 
 @dataclass
@@ -54,7 +68,9 @@ class Session:
         project, stack = self.require_stack()
         findings = Findings()
         stored = flatten(sources.from_file(project.stack_file(stack), project.name), findings)
-        settings = {".".join(key): value for key, value in stored.items() if key[0] not in ("run", "runs")}
+        settings = {
+            ".".join(key): value for key, value in stored.items() if key[0] not in ("run", "runs", "sweep")
+        }
         if "repo" in values or "command" in values:
             settings.pop("defaults.repo", None)
         settings |= {f"runs.{run_id}.{key}": value for key, value in values.items()}
@@ -135,42 +151,66 @@ class Session:
 
     def find(self, text: str | None, rank: int = 0) -> Status:
         """The run with this name, unique prefix or pod name; by default the one launched last."""
-        run = self._find(text)
+        return self.only(self.select(text), rank)
+
+    @staticmethod
+    def only(selection: "Selection", rank: int = 0) -> Status:
+        if selection.sweep:
+            raise TrainstackError(
+                f"{selection.sweep} is a sweep. Name one of its trials: trainstack ps {selection.sweep}"
+            )
+        (run,) = selection.runs
         if rank >= run.spec.nodes:
             raise TrainstackError(f"--node {rank}: the last node of {run.name} is {run.spec.nodes - 1}.")
         return run
 
-    def _find(self, text: str | None) -> Status:
-        if text is None:
-            text = self.note.last if self.note else None
-            if text is None:
-                subject = (
-                    f"Stack {self.stack} has launched no run from here"
-                    if self.stack
-                    else "No stack is selected"
-                )
-                raise TrainstackError(f"{subject}. Name a run; `trainstack ps` lists them.")
-            if run := self.target.observe(text):
-                return run
-            raise TrainstackError(f"{text}, the run launched last, is not in {self.target.location}.")
-        name = text.strip().lower().rpartition("/")[2]
+    def _last(self) -> str:
+        if self.note and self.note.last:
+            return self.note.last
+        subject = (
+            f"Stack {self.stack} has launched no run from here" if self.stack else "No stack is selected"
+        )
+        raise TrainstackError(f"{subject}. Name a run; `trainstack ps` lists them.")
+
+    def select(self, text: str | None) -> "Selection":
+        """As `find`, but the name may be a sweep's."""
+        name = self._last() if text is None else text.strip().lower().rpartition("/")[2]
         if not re.fullmatch(r"[a-z0-9-]{1,253}", name):
             raise TrainstackError(f"{text!r} is no run's name. `trainstack ps` lists them.")
-        for exact in dict.fromkeys((name, re.sub(r"-(node-0(-\d+(-\w{5})?)?|bootstrap|record)$", "", name))):
-            if (
-                len(exact) <= 63
-                and exact[-1] != "-"
-                and exact[0] != "-"
-                and (run := next(filter(None, (one.observe(exact) for one in self.targets)), None))
-            ):
-                return run
+        sweep = self.note.receipt.sweep if self.note else None
+        for exact in (
+            dict.fromkeys((name, re.sub(POD_SUFFIX, "", name))) if not (sweep and sweep.name == name) else ()
+        ):
+            possible = re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", exact)
+            if possible and (run := next(filter(None, (one.observe(exact) for one in self.targets)), None)):
+                return Selection([run])
         runs = self.runs()
-        matches = [run for run in runs if run.name.startswith(name)]
+        things = {run.spec.sweep or run.name: run for run in runs}
+        matches = (
+            [name] if name in things else [one for one in things if one.startswith(name) and text is not None]
+        )
         if len(matches) == 1:
-            return matches[0]
-        if matches:
-            listed = "".join(f"\n  {run.name}  {run.state}  {printable(run.spec.owner)}" for run in matches)
-            raise TrainstackError(f"{text} could mean any of:{listed}")
-        match = nearest(name, (run.name for run in runs))
+            sweep_name = things[matches[0]].spec.sweep
+            return (
+                Selection(trials_in(sweep_name, runs), sweep_name)
+                if sweep_name
+                else Selection([things[matches[0]]])
+            )
+        if text is None:
+            raise TrainstackError(f"{name}, the run launched last, is not in {self.place}.")
+        found = {one: things[one] for one in matches} or {
+            run.name: run for run in runs if run.name.startswith(name)
+        }
+        if len(found) == 1:
+            return Selection(list(found.values()))
+        if found:
+            lines = (
+                f"{one}  {run.state if one == run.name else 'a sweep'}  {run.spec.owner}"
+                for one, run in found.items()
+            )
+            raise TrainstackError(
+                f"{text} could mean any of:" + "".join(f"\n  {printable(line)}" for line in lines)
+            )
+        match = nearest(name, things)
         hint = f"Did you mean {match}?" if match else "`trainstack ps` lists them."
         raise TrainstackError(f"No run named {text} in {self.place}. {hint}")

@@ -13,18 +13,28 @@ AT_ONCE = 16
 def stop(session: Session, runs: list[Status]) -> None:
     """One that cannot be stopped keeps no other going."""
 
-    def stop_one(run: Status) -> str | None:
+    def stop_group(group: list[Status]) -> str | None:
+        first, reason = group[0], f"killed by {session.owner}"
+        target, name = session.target_of(first), first.spec.sweep if len(group) > 1 else first.name
         try:
-            session.target_of(run).cancel(run.name, f"killed by {session.owner}")
+            if first.spec.trial:
+                target.sweeper.stop(group, reason, release=False)
+            else:
+                target.cancel(first.name, reason)
         except TrainstackError as error:
-            return f"{run.name}: {error}"
-        sys.stdout.write(f"{run.name} is stopped. Its checkpoints stay in {run.checkpoint_dir}.\n")
+            return f"{name}: {error}"
+        sys.stdout.write(
+            f"{name} is stopped. Its checkpoints stay"
+            + (".\n" if len(group) > 1 else f" in {first.checkpoint_dir}.\n")
+        )
         return None
 
     grace = max(run.spec.grace for run in runs)
     print(f"Stopping. A script has up to {grace}s to save a checkpoint.", file=sys.stderr)
-    waiting_first = sorted(runs, key=lambda run: run.state == "running")  # or they would start in the gaps
+    groups: dict[str, list[Status]] = {}
+    for run in sorted(runs, key=lambda run: run.state == "running"):  # or they would start in the gaps
+        groups.setdefault(run.spec.sweep or run.name, []).append(run)
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        failures = list(filter(None, pool.map(stop_one, waiting_first)))
+        failures = list(filter(None, pool.map(stop_group, groups.values())))
     if failures:
         raise TrainstackError("\n".join(failures))

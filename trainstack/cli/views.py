@@ -1,28 +1,22 @@
 """How runs look in a terminal and in JSON."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import get_args
 
+from ..launch.cost import seconds_run, spent
 from ..runner.files import Json
-from ..spec import Status
+from ..spec import State, Status
 from ..units import show_seconds
 from .advice import next_step
+from .session import trials_in
 from .terminal import dollars, print_field, printable, table
 
 
 def _stamp(seconds: float | None) -> str | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
-
-
-def seconds_run(run: Status) -> float:
-    now = run.ended or time.time()
-    return max(0.0, sum(attempt.get("ended", now) - attempt["started"] for attempt in run.attempts))
-
-
-def cost(run: Status) -> float | None:
-    price = run.spec.price_per_hour
-    return None if price is None else round(price * seconds_run(run) / 3600, 4)
 
 
 def headline(run: Status) -> str:
@@ -55,13 +49,15 @@ def run_json(run: Status) -> Json:
         "target": spec.target,
         "profile": spec.profile,
         "nodes": spec.nodes,
+        "sweep": spec.sweep,
+        "axes": spec.trial.axes if spec.trial else {},
         "repo": spec.code.url if spec.code else None,
         "ref": spec.code.ref if spec.code else None,
         "commit": spec.commit,
         "created": _stamp(run.created),
         "ended": _stamp(run.ended),
         "seconds": round(seconds_run(run), 1),
-        "cost": cost(run),
+        "cost": spent(run),
         "price_per_hour": spec.price_per_hour,
         "attempts": len(history),
         "history": history,
@@ -71,19 +67,52 @@ def run_json(run: Status) -> Json:
     }
 
 
+def axes_text(run: Status) -> str:
+    return " ".join(
+        f"{axis}={value}" for axis, value in (run.spec.trial.axes if run.spec.trial else {}).items()
+    )
+
+
+def progress(trials: Sequence[Status]) -> str:
+    counts = Counter(run.state for run in trials)
+    return ", ".join(f"{counts[state]} {state}" for state in get_args(State) if counts[state])
+
+
+def _total(runs: Sequence[Status]) -> float | None:
+    costs = [spent(run) for run in runs]
+    return None if None in costs else sum(filter(None, costs))
+
+
 def print_runs(runs: Sequence[Status]) -> None:
+    """A sweep is one row, with its progress below the table."""
+    groups: dict[str, list[Status]] = {}
+    for run in runs:
+        groups.setdefault(run.spec.sweep or run.name, []).append(run)
+    sweeps = {name: trials_in(name, own) for name, own in groups.items() if own[0].spec.trial}
     rows = [
         (
-            run.name,
-            run.state,
-            run.spec.owner,
-            run.spec.profile,
-            show_seconds(time.time() - run.created, 1),
-            dollars(cost(run)),
+            name,
+            f"{sum(not run.live for run in sweeps[name])}/{len(sweeps[name])} ended"
+            if name in sweeps
+            else own[0].state,
+            own[0].spec.owner,
+            ",".join(dict.fromkeys(run.spec.profile for run in own)),
+            show_seconds(time.time() - own[0].created, 1),
+            dollars(_total(own)),
         )
-        for run in runs
+        for name, own in groups.items()
     ]
     table(("NAME", "STATE", "OWNER", "PROFILE", "AGE", "COST"), rows)
+    if sweeps:
+        print("".join(f"\n{name}: {progress(trials)}" for name, trials in sweeps.items()))
+
+
+def print_trials(trials: Sequence[Status]) -> None:
+    table(
+        ("NAME", "STATE", "COST", "AXES"),
+        [(run.name, run.state, dollars(spent(run)), axes_text(run)) for run in trials],
+    )
+    print(f"\n{progress(trials)}")
 
 
 def print_spend(runs: Sequence[Status]) -> None:
@@ -97,7 +126,7 @@ def print_spend(runs: Sequence[Status]) -> None:
             str(len(own)),
             str(sum(run.live for run in own)),
             f"{sum(run.spec.price_per_hour or 0 for run in own if run.state == 'running'):.2f}",
-            dollars(sum(cost(run) or 0 for run in own)) + "+" * any(cost(run) is None for run in own),
+            dollars(sum(spent(run) or 0 for run in own)) + "+" * any(spent(run) is None for run in own),
         )
         for owner, own in sorted(owners.items())
     ]
@@ -113,17 +142,18 @@ def print_status(run: Status) -> None:
         for key, value in run.metrics.items()
     )
     claim = f" on claim {spec.pod.claims['checkpoints']}" if spec.pod else ""
-    spent = f", about {dollars(cost(run))}" if spec.price_per_hour else ""
+    paid = f", about {dollars(spent(run))}" if spec.price_per_hour else ""
     attempts = "1 attempt" if len(run.attempts) == 1 else f"{len(run.attempts)} attempts"
     lines = {
         "run": run.name,
         "state": f"{run.state}: {run.reason}" if run.reason else run.state,
         "cause": run.cause,
         "owner": spec.owner,
+        "axes": axes_text(run),
         "code": str(spec.code or ""),
         "runs": "a shell" if spec.idle_limit else spec.script or spec.command or "",
         "on": f"{spec.target}, {spec.nodes} x {spec.profile}",
-        "time": f"{show_seconds(seconds_run(run), 2)} in {attempts}{spent}",
+        "time": f"{show_seconds(seconds_run(run), 2)} in {attempts}{paid}",
         "metrics": "  ".join(values),
         "checkpoints": run.checkpoint_dir + claim,
         "next": next_step(run),

@@ -49,7 +49,7 @@ def _find(repo: str, ref: str | None, base: Path) -> Source:
     raise InvalidError(f"no folder at {folder}", "give a folder, a git URL, or org/repo for GitHub.")
 
 
-def _staging() -> Path:
+def staging_folder() -> Path:
     """Holds copies only: a launch takes its archive to the target."""
     folder = home() / "staging"
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -61,7 +61,7 @@ def _staging() -> Path:
 
 
 def _check_out(git: Git, source: Source, pinned: remote.Pin) -> tuple[str, Path]:
-    staging = _staging()
+    staging = staging_folder()
     memo = staging / f"{digest(source.url, source.subfolder, pinned.commit, length=32)}.json"
     known = files.read(memo)  # `pulumi up` runs the program twice
     if known and (staging / known["archive"]).exists():
@@ -85,7 +85,7 @@ def stage(repo: str, ref: str | None, credentials: str | None, base: Path) -> tu
     try:
         if source.folder:
             ref, commit, modified = snapshot.position(git, source.folder)
-            path = archive.pack(source.folder, snapshot.list_files(git, source.folder), _staging())
+            path = archive.pack(source.folder, snapshot.list_files(git, source.folder), staging_folder())
         else:
             pinned = remote.pin(git, source.url, ref)
             ref, modified = pinned.ref, False

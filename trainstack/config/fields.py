@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from .. import units
 from ..errors import InvalidError, suggest
 from ..runner.script import VARIABLES
+from .sources import decode
 
 MAX_TEXT = 32 << 10
 
@@ -92,6 +94,22 @@ def _items(value: object) -> object:
     return tuple(dict.fromkeys(item.strip() for item in items if item.strip()))
 
 
+def _pairs(value: object, prefix: str = "") -> str:
+    """An item of a list. A mapping, as in `sweep.exclude`, becomes KEY=VALUE words."""
+    if isinstance(value, dict):
+        return " ".join(_pairs(inner, f"{prefix}.{name}".lstrip(".")) for name, inner in value.items())
+    if isinstance(value, list):
+        raise InvalidError("a list inside a list", "give one value for each item.")
+    text = str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
+    return f"{prefix}={shlex.quote(text)}" if prefix else text
+
+
+def _axis(value: Any) -> object:
+    """Only plain text is split at commas, so that a list's items may hold them."""
+    items = decode(value) if isinstance(value, str) else value
+    return tuple(dict.fromkeys(map(_pairs, items))) if isinstance(items, list | tuple) else _items(value)
+
+
 def lower(value: str) -> str:
     return value.strip().lower()
 
@@ -100,6 +118,7 @@ LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 NAME_FIX = "use lower-case letters, digits and dashes."
 AS_LIST = BeforeValidator(_items)
 
+Axis = Annotated[tuple[str, ...], BeforeValidator(_axis)]
 Boolean = Annotated[bool, BeforeValidator(units.boolean)]
 Seconds = Annotated[int, BeforeValidator(units.seconds)]
 Mebibytes = Annotated[int, BeforeValidator(units.mebibytes)]

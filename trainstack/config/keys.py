@@ -1,5 +1,6 @@
 """Brings flat, nested and mixed keys into one form, guided by the models."""
 
+import json
 import types
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Union, get_args, get_origin
@@ -13,13 +14,14 @@ from .sources import Retyped, Secret, decode
 Key = tuple[str, ...]
 Value = str | Secret
 
-LATER = ("sweep", "cache")
+LATER = ("cache",)
 PLACEHOLDERS = {
     "env": "<VAR>",
     "secrets": "<VAR>",
     "runs": "<id>",
     "teams": "<namespace>",
     "profiles": "<profile>",
+    "byProfile": "<profile>",
     "options": "<option>",
     "priorities": "<name>",
 }
@@ -62,6 +64,15 @@ def _shown(key: Key, value: object) -> str | None:
         value = value.text
     hidden = nearest(key[0], ["secrets"])  # also under a misspelt key
     return value if isinstance(value, str) and not hidden else None
+
+
+def _is_small(value: object) -> bool:
+    """YAML's aliases can make a short file into a vast list."""
+    left, budget = [value], 20 * MAX_KEYS
+    while left and (budget := budget - 1):
+        item = left.pop()
+        left += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
+    return not left
 
 
 class _Flattener:
@@ -130,7 +141,9 @@ class _Flattener:
             value = value.text
         if isinstance(value, bool):
             value = str(value).lower()
-        if get_origin(kind) is tuple and isinstance(value, str):
+        if get_origin(kind) is tuple and key[0] == "sweep":
+            value = json.dumps(value) if isinstance(value, list) and _is_small(value) else value
+        elif get_origin(kind) is tuple and isinstance(value, str):
             value = decode(value)
         if isinstance(value, list) and get_origin(kind) is tuple and all(isinstance(v, str) for v in value):
             value = ",".join(value)

@@ -17,6 +17,7 @@ from .roles import check_role
 from .sources import Secret
 
 TOKEN_LIKE = re.compile(r".*:.+|(gh[a-z]_|github_pat_|glpat-|hf_).*|.{24,}")
+SETTINGS = ("exclude", "parallel", "budget", "rerun", "by_profile")  # of a sweep; its other keys are axes
 URL_WITH_USER = re.compile(r"(?i)(https?://)([^/]*)@(.*)")
 
 
@@ -28,9 +29,12 @@ class RunRequest:
     config: RunConfig
     inherited: frozenset[str] = frozenset()
     credentials: str | None = field(default=None, repr=False)  # user:password for the repo
+    swept: Mapping[str, str] = field(default_factory=dict)  # of a trial: the keys that are not under run.*
 
     def key(self, name: str) -> str:
         """The config key that holds, or would hold, one of this run's values."""
+        if name in self.swept:
+            return self.swept[name]
         if name in self.inherited:
             return f"defaults.{name}"
         return f"run.{name}" if self.id == MAIN_RUN else f"runs.{self.id}.{name}"
@@ -40,6 +44,7 @@ class RunRequest:
 class Loaded:
     config: StackConfig
     requests: tuple[RunRequest, ...]
+    swept: RunRequest | None = None  # `run.*`, where it is the base of a sweep and no run itself
 
     @property
     def may_stop(self) -> set[str]:
@@ -77,7 +82,10 @@ def _unwrap(values: dict[Key, Value], findings: Findings) -> tuple[dict[Key, str
                 texts[key] = value.text or ""
             else:
                 findings.add(name, None, "stored in plain text", f"run `pulumi config set --secret {name}`.")
-        elif key[-1] == "repo" and key[-2] != "env":
+        elif key == ("sweep", "repo") and isinstance(value, str):
+            if all(_repo(name, url, findings)[0] for url in re.split(r'[,"\s]+', value) if url):
+                texts[key] = value
+        elif key[-1] == "repo" and key[-2] != "env" and (key[0] != "sweep" or isinstance(value, str)):
             url, login = _repo(name, value, findings)
             if url:
                 texts[key] = url
@@ -131,9 +139,11 @@ def load(settings: Mapping[str, Any], findings: Findings) -> Loaded:
     texts, logins = _unwrap(flatten(settings, findings), findings)
     config = _validate(texts, findings)
     check_role(config, texts, findings)
-    requests = []
+    requests, swept = [], None
+    if config.role != "platform" and config.sweep.model_fields_set - set(SETTINGS):
+        swept = _request(MAIN_RUN, config.run, config.defaults, logins)
     for run_id, own in {MAIN_RUN: config.run, **config.runs}.items():
-        if own.model_fields_set <= {"replace"} or config.role == "platform":
+        if own.model_fields_set <= {"replace"} or config.role == "platform" or (swept and run_id == MAIN_RUN):
             continue
         request = _request(run_id, own, config.defaults, logins)
         if request.config.repo or request.config.command:
@@ -145,4 +155,4 @@ def load(settings: Mapping[str, Any], findings: Findings) -> Loaded:
         for variable in sorted(request.config.env.keys() & config.secrets.keys()):
             fix = f"remove this key or secrets.{variable}."
             findings.add(request.key(f"env.{variable}"), None, "a secret has the same name", fix)
-    return Loaded(config, tuple(requests))
+    return Loaded(config, tuple(requests), swept)

@@ -1,14 +1,15 @@
 """Every config key: its type, default and meaning. The reference and the JSON Schema are made from these."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 from pydantic.alias_generators import to_camel
 
 from ..errors import InvalidError
 from .fields import (
     AS_LIST,
+    Axis,
     Boolean,
     Cores,
     Dollars,
@@ -50,7 +51,11 @@ ADDONS = ("trainer", "karpenter", "nvidia", "kueue", "efa", "kuberay")
 Addon = Annotated[Literal["trainer", "karpenter", "nvidia", "kueue", "efa", "kuberay"], one_of(*ADDONS)]
 RunId = Annotated[
     str,
-    shaped(r"(?!run$)[A-Za-z0-9][\w-]{0,62}", "a run's id", "use letters, digits, - and _, but not `run`."),
+    shaped(
+        r"(?!(run|sweep)$)[A-Za-z0-9][\w-]{0,62}",
+        "a run's id",
+        "use letters, digits, - and _, but not `run` or `sweep`.",
+    ),
 ]
 NodeClass = Annotated[
     str, shaped(r"([a-z0-9.-]+/\w+/)?[a-z0-9.-]+", "a node class", "give NAME, or GROUP/KIND/NAME.")
@@ -173,6 +178,31 @@ class RunConfig(Section):
     def identity(self) -> dict[str, object]:
         """The values that make this run what it is. The defaults above can therefore never change."""
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"replace"})
+
+
+def _axes(model: type[Section], prefix: str = "run") -> type[Section]:
+    """A section with a list of texts for each key of a run."""
+    fields: dict[str, Any] = {}
+    for name, field in model.model_fields.items():
+        inner, where = (get_args(field.annotation) or [None])[0], f"{prefix}.{field.alias or name}"
+        if isinstance(inner, type) and issubclass(inner, Section):
+            fields[name] = (_axes(inner, where) | None, key(f"values of `{where}.*`"))
+        elif get_origin(field.annotation) is dict:
+            fields[name] = (dict[str, Axis], key(f"values of `{where}.*`", {}))
+        elif name not in ("name", "replace", "budget"):
+            fields[name] = (Axis, key(f"values of `{where}`", (), alias=field.alias))
+    return create_model(f"{model.__name__}Axes", __base__=Section, **fields)
+
+
+class SweepConfig(_axes(RunConfig)):  # type: ignore[misc]
+    exclude: Axis = key("trials to leave out, each like `profile=cpu env.BATCH_SIZE=64`", ())
+    parallel: Annotated[int, whole(1, 10_000)] | None = key(
+        "how many trials may be under way at once",
+        otherwise="on `local` the number of CPUs, on Kubernetes 100, elsewhere no limit",
+    )
+    budget: Dollars | None = key("US dollars for all trials together; `run.budget` means the same")
+    rerun: Annotated[int, whole(0, 10**15 - 1)] = key("change it to launch the failed trials again", 0)
+    by_profile: dict[Lower, RunConfig] = key("`run.*` keys for the trials on one profile", {})
 
 
 class KubernetesConfig(Section):
@@ -311,6 +341,7 @@ class StackConfig(Section):
     run: RunConfig = Field(default_factory=RunConfig)
     runs: dict[RunId, RunConfig] = key("further runs, independent of `run`", {})
     defaults: RunConfig = Field(default_factory=RunConfig)
+    sweep: SweepConfig = Field(default_factory=SweepConfig)
 
     @property
     def makes_eks(self) -> bool:

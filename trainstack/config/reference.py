@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from .keys import PLACEHOLDERS, bare, fields_of
-from .models import StackConfig
+from .models import RunConfig, StackConfig
 
 Schema = dict[str, Any]
 DRAFT = "http://json-schema.org/draft-07/schema#"
@@ -29,15 +29,20 @@ def _any_case(word: str) -> str:
     return "".join(f"[{one.lower()}{one.upper()}]" if one.isalpha() else re.escape(one) for one in word)
 
 
-def schema_of(kind: Any) -> Schema:
+def schema_of(kind: Any, top: bool = True) -> Schema:
     """Values are as loose here as YAML and `pulumi config set` leave them. A preview checks the rest."""
+    if kind is RunConfig and not top:
+        return {"$ref": "#/definitions/run"}
     if fields_of(kind):
-        properties = {name: schema_of(inner) | _described(field) for name, inner, field in _members(kind)}
+        properties = {
+            name: schema_of(inner, False) | _described(field) for name, inner, field in _members(kind)
+        }
         return {"type": ["object", "null"], "properties": properties, "additionalProperties": False}
     if get_origin(kind) is dict:
-        return {"type": ["object", "null"], "additionalProperties": schema_of(bare(get_args(kind)[1]))}
+        return {"type": ["object", "null"], "additionalProperties": schema_of(bare(get_args(kind)[1]), False)}
     if get_origin(kind) is tuple:
-        return {"type": ["array", "string", "null"], "items": schema_of(bare(get_args(kind)[0]))}
+        item = schema_of(bare(get_args(kind)[0]))
+        return {"type": ["array", "string", "number", "null"], "items": {"anyOf": [item, {"type": "object"}]}}
     if get_origin(kind) is Literal:
         pattern = "^(" + "|".join(map(_any_case, get_args(kind))) + ")$"
         return {"anyOf": [{"enum": list(get_args(kind))}, {"type": "string", "pattern": pattern}]}
@@ -48,9 +53,9 @@ def _described(field: FieldInfo) -> Schema:
     return {"description": field.description} if field.description else {}
 
 
-def document(title: str, schema: Schema) -> Schema:
+def document(title: str, schema: Schema, **definitions: Schema) -> Schema:
     value = {"anyOf": [{"type": ["string", "number", "boolean", "null"]}, SECRET]}
-    return {"$schema": DRAFT, "title": title, **schema, "definitions": {"value": value}}
+    return {"$schema": DRAFT, "title": title, **schema, "definitions": {"value": value, **definitions}}
 
 
 def walk(kind: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any, FieldInfo]]:
@@ -70,7 +75,7 @@ def stack_schema() -> Schema:
     named: Schema = {}
     patterned: Schema = {"^(?!trainstack:)[^:]+:": {}}
     for key, kind, field in walk(StackConfig):
-        schema = schema_of(kind) | _described(field)
+        schema = schema_of(kind, top=False) | _described(field)
         if any(part.startswith("<") for part in key):
             parts = ("[^.]+" if part.startswith("<") else part for part in key)
             patterned[r"^(trainstack:)?" + r"\.".join(parts) + "$"] = schema
@@ -79,7 +84,9 @@ def stack_schema() -> Schema:
             reference = {"$ref": "#/properties/config/properties/trainstack:" + ".".join(key)}
             patterned["^" + r"\.".join(key) + "$"] = reference
     config = {"properties": named, "patternProperties": patterned, "additionalProperties": False}
-    return document("A trainstack stack", {"type": "object", "properties": {"config": config}})
+    return document(
+        "A trainstack stack", {"type": "object", "properties": {"config": config}}, run=schema_of(RunConfig)
+    )
 
 
 def _default(field: FieldInfo) -> str:
@@ -97,7 +104,9 @@ def table(model: type[BaseModel], groups: tuple[str, ...] = ()) -> str:
     rows = ["| Key | Meaning | Default |", "|---|---|---|"]
     for key, kind, field in walk(model):
         at_top = len(key) == 1 or key[1].startswith("<")
-        wanted = key[0] in groups if groups else at_top and key[0] != "runs"
+        wanted = key[0] in groups if groups else at_top and key[0] not in ("runs", "sweep")
+        # The axes, and the keys by profile, are a run's keys over again.
+        wanted = wanted and not (field.description or "").startswith("values of") and "byProfile" not in key
         if wanted and not fields_of(kind) and get_origin(kind) is not dict:
             rows.append(f"| `{'.'.join(key)}` | {field.description} | {_default(field)} |")
     return "\n".join(rows)

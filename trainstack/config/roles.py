@@ -24,7 +24,7 @@ MADE_WITH_EKS = (
 
 def _refusal(config: StackConfig, key: Key) -> tuple[str, str] | None:
     role = config.role
-    if role == "platform" and key[0] in ("run", "runs", "defaults") and key[-1] != "replace":
+    if role == "platform" and key[0] in ("run", "runs", "defaults", "sweep") and key[-1] != "replace":
         return "a platform stack launches no runs", "launch from a stack whose role is run."
     if role == "run" and key[0] in THE_PLATFORMS and key[-1] not in A_RUN_STACKS_OWN.get(key[0], ()):
         return "the platform decides this", "remove it here, and set it in the platform stack."

@@ -1,6 +1,7 @@
 """The profiles that a project can use: those that ship, and its own over them."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from ..errors import ConfigError, Findings, suggest
@@ -15,6 +16,7 @@ class Library:
         self, project_root: Path | None = None, offered: Mapping[str, Profile] | None = None
     ) -> None:
         self._offered = offered
+        self._read = cache(read_profile)
         self._paths: dict[str, list[Path]] = {}
         for folder in [shipped("profiles"), *([project_root / "profiles"] if project_root else [])]:
             found: dict[str, list[Path]] = {}
@@ -42,7 +44,7 @@ class Library:
             )
         else:
             try:
-                profile = read_profile(paths[0])
+                profile = self._read(paths[0])
             except ConfigError as error:
                 findings.problems.extend(error.problems)
                 return None

@@ -1,10 +1,11 @@
 """What runs cost, and the cap on a stack's."""
 
+import time
 from collections.abc import Sequence
 
 from ..errors import Findings
 from ..hardware.profile import describe
-from ..spec import RunSpec
+from ..spec import RunSpec, Status
 from ..units import show_seconds
 
 
@@ -37,20 +38,52 @@ def describe_launch(spec: RunSpec) -> str:
     return f"Will launch {spec.name}: {what}, on {where}.\n{_estimate(spec)}"
 
 
+def describe_trials(specs: Sequence[RunSpec], total: int, shown: int = 20) -> str:
+    def line(spec: RunSpec) -> str:
+        axes, worst = spec.trial.axes if spec.trial else {}, worst_case(spec)
+        return (
+            "  " + "  ".join(f"{axis}={axes[axis]}" for axis in axes) + (f"  (${worst:.2f})" if worst else "")
+        )
+
+    lines = [
+        f"Will launch {len(specs)} of the {total} trials of {specs[0].sweep}:",
+        *map(line, specs[:shown]),
+    ]
+    lines += [f"  and {len(specs) - shown} more"] * (len(specs) > shown)
+    costs, hourly = [worst_case(spec) for spec in specs], sum(spec.price_per_hour or 0 for spec in specs)
+    if hourly and None in costs:
+        lines.append(
+            f"All at once, they cost about ${hourly:.2f} an hour, with no timeout or budget to end them."
+        )
+    elif hourly:
+        lines.append(f"Together they cost ${sum(filter(None, costs)):.2f} at worst.")
+    return "\n".join(lines)
+
+
+def seconds_run(run: Status) -> float:
+    now = run.ended or time.time()
+    return max(0.0, sum(attempt.get("ended", now) - attempt["started"] for attempt in run.attempts))
+
+
+def spent(run: Status) -> float | None:
+    price = run.spec.price_per_hour
+    return None if price is None else round(price * seconds_run(run) / 3600, 4)
+
+
 def check_cap(
     cap: float, whose: str, live: Sequence[RunSpec], new: Sequence[RunSpec], findings: Findings
 ) -> None:
     """A run that was launched without a bound, before there was a cap, is left out."""
     key = f"{whose}budget"
-    for spec in new:
-        if worst_case(spec) is None:
-            fix = "give the run a timeout or a budget" + (
-                "" if spec.price_per_hour else ", and its profile a price"
-            )
-            findings.add(key, f"{cap:g}", f"nothing bounds what {spec.name} can cost", f"{fix}.")
+    for spec in {one.sweep or one.name: one for one in new if worst_case(one) is None}.values():
+        fix = "give the run a timeout or a budget" + (
+            "" if spec.price_per_hour else ", and its profile a price"
+        )
+        findings.add(key, f"{cap:g}", f"nothing bounds what {spec.sweep or spec.name} can cost", f"{fix}.")
     costs = {spec.name: worst_case(spec) or 0 for spec in (*live, *new)}
     if new and round(sum(costs.values()), 2) > cap:
-        shares = ", ".join(f"{name} ${cost:.2f}" for name, cost in costs.items())
+        shares = ", ".join(f"{name} ${cost:.2f}" for name, cost in list(costs.items())[:5])
+        shares += f" and {len(costs) - 5} more" * (len(costs) > 5)
         what = f"the stack's live and new runs can cost ${sum(costs.values()):.2f} ({shares})"
         findings.add(
             key, f"{cap:g}", what, "lower a run's timeout or budget, wait for one to end, or raise this."

@@ -33,6 +33,17 @@ def lost_needs(run: Status, site: Site) -> str | None:
     return refusal(run, cause, "keep it:      undo that change") if lost else None
 
 
+def dropped_trials(trials: Iterable[Status], consented: Collection[str]) -> str | None:
+    live = [run for run in trials if run.live and run.submitted]
+    live = [run for run in live if run.name not in consented and run.spec.sweep not in consented]
+    if not live:
+        return None
+    others = f", and likewise for {len(live) - 1} more live trials" * (len(live) > 1)
+    name = live[0].spec.sweep if others else live[0].name
+    ways = ("keep it:      put its values back", f"replace it:   pulumi config set run.replace {name}")
+    return refusal(live[0], f"the sweep no longer has its values{others}", *ways)
+
+
 def guests(site: Site, earlier: Receipt | None) -> Iterable[Status]:
     """The runs of other stacks on this stack's platform."""
     if site.config.role == "platform":
@@ -53,5 +64,5 @@ def check_platform_stays(site: Site, earlier: Receipt | None) -> None:
 
 
 def raise_refusals(refusals: Collection[str | None]) -> None:
-    if any(refusals):
-        raise TrainstackError("\n".join(filter(None, refusals)))
+    if found := list(filter(None, refusals)):
+        raise TrainstackError("\n".join(found[:10] + [f"And {len(found) - 10} more."] * (len(found) > 10)))

@@ -7,13 +7,14 @@ from pathlib import Path
 from ..code.stage import moved_on
 from ..config.load import RunRequest
 from ..errors import Findings
-from ..identity import fingerprint, run_name
+from ..identity import SWEEP, fingerprint, run_name
 from ..spec import RunSpec, Status
 from ..targets import Target, open_target
 from . import cost, guard
 from .receipt import Receipt, RunReceipt
 from .resolve import resolve
 from .site import Site
+from .sweep_plan import SweepPlan, plan_sweep
 
 SOLE_LAUNCH = "TRAINSTACK_SOLE_LAUNCH"  # how `trainstack launch` tells the program which run it has added
 
@@ -48,6 +49,7 @@ class Held:
 class Plan:
     launches: list[Launch]
     dropped: list[Held]
+    sweep: SweepPlan
 
 
 def _held(site: Site, runs: list[Status], earlier: Receipt | None) -> list[Held]:
@@ -55,7 +57,7 @@ def _held(site: Site, runs: list[Status], earlier: Receipt | None) -> list[Held]
     held = {
         run.name: Held(RunReceipt.of(run.spec), run, site.target, in_outputs=False)
         for run in runs
-        if not run.released and not run.spec.idle_limit
+        if not (run.released or run.spec.idle_limit or run.spec.trial)
     }
     if earlier:
         target = site.target if earlier.location.same_place(site.location) else open_target(earlier.location)
@@ -116,6 +118,7 @@ def plan(
     forced: Collection[str] = (),
     only_requested: bool = False,
     sole_launch: str | None = None,
+    swept: RunRequest | None = None,
 ) -> Plan:
     """`may_stop` holds names of runs, and `forced` the ids that Pulumi was told to replace.
     With the id `sole_launch`, every other run stays as it is, launched or not, whatever its config.
@@ -159,7 +162,19 @@ def plan(
             launches.append(Launch(request, RunReceipt.of(resolved[0]), *resolved, new=True, to_submit=True))
     dropped = [one for one in held if one not in kept]
     staying = [*(one.status for one in kept if one.status), *boxes]
-    check_caps(site, [one.spec for one in launches if one.new and one.spec], staying, findings)
+    trials = [run for run in runs if run.spec.trial]
+    moved = earlier is not None and not earlier.location.same_place(site.location)
+    before = earlier.sweep if earlier and not moved else None
+    if sole_launch or only_requested:
+        sweep = SweepPlan(before, kept=trials)
+    else:
+        sweep = plan_sweep(swept, site, trials, before, findings, consented, SWEEP in forced)
+    left = [*sweep.dropped]
+    if earlier and earlier.sweep and moved:
+        left += (run for run in open_target(earlier.location).runs(site.scope) if run.spec.trial)
+    staying += sweep.kept
+    new = [*(one.spec for one in launches if one.new and one.spec), *(spec for _, spec in sweep.new)]
+    check_caps(site, new, staying, findings)
     if not findings.problems:
         staying += guard.guests(site, earlier)
         unwanted = [one for one in dropped if one.receipt.name not in consented]
@@ -167,6 +182,7 @@ def plan(
             [
                 *(_dropping(one, site, wanted) for one in unwanted),
                 *(guard.lost_needs(one, site) for one in staying),
+                None if SWEEP in forced else guard.dropped_trials(left, consented),
             ]
         )
-    return Plan(launches, dropped)
+    return Plan(launches, dropped, sweep)

@@ -1,6 +1,7 @@
 """What an update leaves behind: a receipt among the stack's outputs, and a note of it for the CLI."""
 
 from pathlib import Path
+from typing import Any
 
 from ..aws.ground import Ground
 from ..errors import TrainstackError
@@ -28,12 +29,22 @@ class RunReceipt(Stored):
         )
 
 
+class SweepReceipt(Stored):
+    """What the trials were made from. That names them all, also those whose records have been deleted."""
+
+    name: str
+    base: dict[str, Any]
+    settings: dict[str, Any]
+    scripts: dict[str, tuple[str, ...]]  # what each glob matched at its launch
+
+
 class Receipt(Stored):
     owner: str
     scope: str
     location: Location
     role: str = "solo"
     namespaces: tuple[str, ...] = ()  # those that a platform serves
+    sweep: SweepReceipt | None = None
     ground: Ground | None = None
     runs: tuple[RunReceipt, ...] = ()
 

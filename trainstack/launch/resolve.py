@@ -7,14 +7,13 @@ from pathlib import Path
 
 from ..code.archive import Contents
 from ..code.remote import UnknownRefError
-from ..code.stage import stage
 from ..config.load import RunRequest
 from ..errors import Findings, InvalidError, nearest
 from ..hardware.profile import Profile
 from ..identity import fingerprint
 from ..spec import CodeSpec, PodSpec, RunSpec
 from ..targets.batch.layout import BatchLayout
-from ..targets.local_processes import gpu_devices
+from ..targets.local.processes import gpu_devices
 from . import resources
 from .batch_platform import place_job
 from .cluster_platform import place_pod
@@ -50,7 +49,7 @@ def _check_file(contents: Contents, key: str, path: str, where: str, findings: F
         findings.add(key, path, f"{'a folder' if found == 'folder' else 'no such file'} in {where}", fix)
 
 
-def _stage(request: RunRequest, profile: Profile | None, base: Path, findings: Findings) -> Staged:
+def _stage(request: RunRequest, profile: Profile | None, site: Site, findings: Findings) -> Staged:
     run = request.config
     if run.script and run.command:
         findings.add(
@@ -65,12 +64,11 @@ def _stage(request: RunRequest, profile: Profile | None, base: Path, findings: F
                 )
         return Staged()
     try:
-        code, archive = stage(run.repo, run.ref, request.credentials, base)
+        code, archive, contents = site.stage(run.repo, run.ref, request.credentials)
     except InvalidError as error:
         key, value = ("ref", run.ref) if isinstance(error, UnknownRefError) else ("repo", run.repo)
         findings.add(request.key(key), value, error.what, error.fix)
         return Staged()
-    contents = Contents(archive)
     where = code.url if code.snapshot else f"{code.url} at {code.ref}"
     if not run.script and not run.command:
         paths["script"] = next((one for one in DEFAULT_SCRIPTS if contents.look_up(one) != "missing"), None)
@@ -120,7 +118,7 @@ def _source(
     wanted, key = request.config.resume_from, request.key("resumeFrom")
     if wanted is None:
         return None
-    runs = {run.name: run for run in site.target.runs()}
+    runs = site.known_runs
     matches = [wanted] if wanted in runs else [name for name in runs if name.startswith(wanted)]
     if len(matches) != 1:
         what = "several runs start so" if matches else f"no such run in {site.location}"
@@ -152,7 +150,7 @@ def resolve(
     """
     run = request.config
     profile = site.library.get(run.profile, request.key("profile"), findings)
-    staged = _stage(request, profile, site.project.root, findings)
+    staged = _stage(request, profile, site, findings)
     if profile is None:
         return None
     on_slurm = site.config.target == "slurm"  # whose machines and prices are not the profile's instances
@@ -205,6 +203,13 @@ def resolve(
         pod=pod,
         job=job,
         ray=run.ray,
+        instance_types=tuple(
+            one.name
+            for one in profile.machines
+            if site.offer
+            and one.name in profile.instance_types
+            and one.holds(asked.cpu, asked.memory, asked.gpus)
+        ),
     )
     if run.ray and run.framework != "ray":
         findings.add(

@@ -1,17 +1,21 @@
 """Who is launching, where to, and onto which platform."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..aws.ground import Ground, survey
+from ..code.archive import Contents
+from ..code.stage import stage
 from ..config.models import StackConfig
-from ..errors import Findings
+from ..errors import Findings, InvalidError
 from ..hardware.library import Library
 from ..hardware.profile import Profile
 from ..identity import digest
 from ..project import Project
-from ..spec import Location
+from ..spec import CodeSpec, Location, Status
 from ..targets import Target, open_target
 from ..targets.batch.layout import BatchLayout
 from ..targets.kubernetes import eks
@@ -51,6 +55,32 @@ class Site:
     @cached_property
     def target(self) -> Target:
         return open_target(self.location)
+
+    @cached_property
+    def stage(self) -> Callable[[str, str | None, str | None], tuple[CodeSpec, Path, Contents]]:
+        """Packs a repo, ref and login once, however many runs use them."""
+
+        @cache
+        def once(
+            repo: str, ref: str | None, credentials: str | None
+        ) -> tuple[CodeSpec, Path, Contents] | InvalidError:
+            try:
+                code, archive = stage(repo, ref, credentials, self.project.root)
+            except InvalidError as error:
+                return error
+            return code, archive, Contents(archive)
+
+        def staged(repo: str, ref: str | None, credentials: str | None) -> tuple[CodeSpec, Path, Contents]:
+            if isinstance(found := once(repo, ref, credentials), InvalidError):
+                raise found.with_traceback(None)
+            return found
+
+        return staged
+
+    @cached_property
+    def known_runs(self) -> dict[str, Status]:
+        """Everyone's, as they were when first asked for."""
+        return {run.name: run for run in self.target.runs()}
 
     @property
     def offered(self) -> dict[str, Profile] | None:

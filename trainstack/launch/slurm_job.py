@@ -30,9 +30,9 @@ def place_on_slurm(
         )
     if request.config.image and not wanted.container:
         findings.warn(f"{request.key('image')} has no effect without slurm.container.")
-    limit = target.ask("time_limit", partition=wanted.partition) if connect and spec.time_limit else None
+    limit = target.ask_once("time_limit", partition=wanted.partition) if connect and spec.time_limit else None
     options = sbatch.options_for(spec, wanted, sbatch.seconds_of(limit))
-    if refusal := connect and target.ask("refusal", options=options):
+    if refusal := connect and target.ask_once("refusal", options=options):
         fix = f"change the run's resources or slurm.*. It asks for: {' '.join(options)}"
         findings.add(
             request.key("profile"),

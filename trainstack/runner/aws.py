@@ -1,4 +1,4 @@
-"""Signed calls to S3 and DynamoDB, with a Batch job's own role.
+"""Signed calls to S3, DynamoDB and Batch, with a Batch job's own role.
 
 It imports nothing of ours. Run as a program, it is a job's first step: it fetches the runner and starts it.
 """
@@ -17,6 +17,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
+from io import BytesIO
 from typing import IO, Any
 from urllib.parse import quote, urlsplit
 
@@ -95,14 +96,22 @@ def upload(key: str, body: bytes, tries: int = 3) -> None:
         _call("s3", "PUT", f"/{os.environ['TRAINSTACK_BUCKET']}/{key}", body, headers, sink, tries)
 
 
+def _ask(
+    service: str, path: str, request: dict[str, Any], headers: dict[str, str], tries: int
+) -> dict[str, Any]:
+    sink = BytesIO()
+    _call(service, "POST", path, json.dumps(request).encode(), headers, sink, tries)
+    answer: dict[str, Any] = json.loads(sink.getvalue())
+    return answer
+
+
 def dynamodb(operation: str, request: dict[str, Any], tries: int = 3) -> dict[str, Any]:
     headers = {"content-type": "application/x-amz-json-1.0", "x-amz-target": f"DynamoDB_20120810.{operation}"}
-    body = json.dumps({"TableName": os.environ["TRAINSTACK_TABLE"], **request}).encode()
-    with tempfile.SpooledTemporaryFile() as sink:
-        _call("dynamodb", "POST", "/", body, headers, sink, tries)
-        sink.seek(0)
-        answer: dict[str, Any] = json.loads(sink.read())
-    return answer
+    return _ask("dynamodb", "/", {"TableName": os.environ["TRAINSTACK_TABLE"], **request}, headers, tries)
+
+
+def batch(operation: str, request: dict[str, Any]) -> dict[str, Any]:
+    return _ask("batch", f"/v1/{operation.lower()}", request, {"content-type": "application/json"}, 1)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import socket
 import sys
 import tempfile
 import threading
+import time
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -19,6 +20,41 @@ from .host import RUNS, Host, complain
 
 SEGMENT = 1 << 20  # the log is kept as objects of this size, the last of which grows
 CODE = ".trainstack/code/"
+
+
+def run_keys(name: str) -> str:
+    return f".trainstack/runs/{name}/"
+
+
+def _item_key(name: str) -> Json:
+    return {"Key": {"name": {"S": name}}}
+
+
+def _texts(item: Json) -> dict[str, str]:
+    return {name: value["S"] for name, value in item.items()}
+
+
+def read_record(name: str, tries: int = 3) -> dict[str, str]:
+    return _texts(aws.dynamodb("GetItem", {**_item_key(name), "ConsistentRead": True}, tries).get("Item", {}))
+
+
+def _note(name: str, tries: int, **data: str) -> None:
+    request = {
+        **_item_key(name),
+        "UpdateExpression": "SET " + ", ".join(f"#{key} = :{key}" for key in data),
+        "ConditionExpression": "attribute_exists(spec)",
+        "ExpressionAttributeNames": {f"#{key}": key for key in data},
+        "ExpressionAttributeValues": {f":{key}": {"S": value} for key, value in data.items()},
+    }
+    aws.dynamodb("UpdateItem", request, tries)
+
+
+def fetch_spec(name: str) -> Json:
+    """In an array job the name is "-", and the job's index picks it from a list."""
+    if name == "-":
+        name = fetch_json("trials.json")["names"][int(os.environ["AWS_BATCH_JOB_ARRAY_INDEX"])]
+    spec: Json = json.loads(read_record(name, tries=8)["spec"])
+    return spec
 
 
 def segment_key(keys: str, rank: int, number: int) -> str:
@@ -60,16 +96,12 @@ class BatchJob(Host):
             mounts=("/data", "/checkpoints", "/cache"),
             copies=True,
         )
-        self._keys = os.environ["TRAINSTACK_KEYS"]
-        self._key = {"Key": {"name": {"S": spec["name"]}}}
+        self._name = spec["name"]
+        self._keys = run_keys(self._name)
         self._shipping = threading.Lock()
 
-    def _record(self) -> dict[str, str]:
-        item = aws.dynamodb("GetItem", {**self._key, "ConsistentRead": True}).get("Item", {})
-        return {name: value["S"] for name, value in item.items()}
-
     def launch_id(self) -> str | None:
-        return self._record().get("created")
+        return read_record(self._name).get("created")
 
     def fetch_code(self) -> None:
         if self.archive:
@@ -81,22 +113,16 @@ class BatchJob(Host):
 
     def cancelled(self) -> str | None:
         try:
-            return self._record().get("cancelled")
+            return read_record(self._name).get("cancelled")
         except OSError as error:
             complain(f"cannot ask whether this run was cancelled: {error}")
             return None
 
     def publish(self, progress: Json) -> bool:
         # With the job's id: should Batch have started two, this is the one that counts.
-        values = {":p": json.dumps(progress), ":j": os.environ["AWS_BATCH_JOB_ID"].partition("#")[0]}
-        request = {
-            **self._key,
-            "UpdateExpression": "SET progress = :p, job = :j",
-            "ConditionExpression": "attribute_exists(spec)",
-            "ExpressionAttributeValues": {name: {"S": value} for name, value in values.items()},
-        }
+        job = os.environ["AWS_BATCH_JOB_ID"].partition("#")[0]
         try:
-            aws.dynamodb("UpdateItem", request, tries=8 if "ended" in progress else 1)
+            _note(self._name, 8 if "ended" in progress else 1, progress=json.dumps(progress), job=job)
         except OSError as error:
             complain(f"cannot update the run's record: {error}")
             return False
@@ -115,3 +141,38 @@ class BatchJob(Host):
                 aws.upload(segment_key(self._keys, self.rank, number), segment)
                 shipped = number * SEGMENT + len(segment)
                 files.write(mark, {"bytes": shipped})
+
+
+class BatchTrials:
+    """Each trial's record holds the request that submits it."""
+
+    poll = 3.0
+
+    def __init__(self) -> None:
+        self._names: list[str] = fetch_json("trials.json")["names"]
+        self._jobs: dict[str, tuple[str, float]] = {}  # the id, and since when Batch must know it
+
+    def load(self) -> tuple[list[str], list[str]]:
+        self._jobs = {name: (job, 0) for name, job in fetch_json("trials.json")["jobs"].items()}
+        return self._names, list(self._jobs)
+
+    def under_way(self, names: list[str]) -> list[str]:
+        ids, states = [self._jobs[name][0] for name in names], {}
+        for start in range(0, len(ids), 100):
+            found = aws.batch("DescribeJobs", {"jobs": ids[start : start + 100]})["jobs"]
+            states.update({job["jobId"]: job["status"] for job in found})
+
+        def is_live(job: str, listed_from: float) -> bool:
+            return states[job] not in ("SUCCEEDED", "FAILED") if job in states else time.time() < listed_from
+
+        return [name for name in names if is_live(*self._jobs[name])]
+
+    def start(self, name: str) -> bool:
+        record = read_record(name)
+        if not record or "cancelled" in record:
+            return False
+        if name not in self._jobs:
+            job = record.get("job") or aws.batch("SubmitJob", json.loads(record["submission"]))["jobId"]
+            self._jobs[name] = (job, time.time() + 60)
+        _note(name, 8, job=self._jobs[name][0], submitted=repr(time.time()))
+        return True

@@ -15,12 +15,13 @@ def scratch_name(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.urandom(6).hex()}")
 
 
-def write(path: Path, value: Json) -> None:
+def write(path: Path, value: Json, flush: bool = True) -> None:
     scratch = scratch_name(path)
     with scratch.open("w", encoding="utf-8") as file:
-        json.dump(value, file, indent=1)
-        file.flush()
-        os.fsync(file.fileno())
+        file.write(json.dumps(value))
+        if flush:
+            file.flush()
+            os.fsync(file.fileno())
     scratch.replace(path)
 
 

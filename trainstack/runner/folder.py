@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import shutil
 import time
 from pathlib import Path
 
@@ -45,6 +48,13 @@ class RunFolder:
             path.mkdir(parents=True, exist_ok=True)
         files.write(self.record, files.read(self.record) or new_record(spec))
 
+    def ask_to_cancel(self, reason: str) -> None:
+        """The first reason stands."""
+        if not self.cancel_request.exists():
+            request = files.scratch_name(self.cancel_request)
+            request.write_text(reason)
+            request.replace(self.cancel_request)
+
     def cancel_reason(self) -> str | None:
         try:
             return self.cancel_request.read_text() or "stopped by a signal"
@@ -71,7 +81,8 @@ class RunFolder:
             if started is not None:
                 verdict = attempt.verdict() or {"state": "running"}
                 verdict.pop("last_lines", None)
-                rows.append({"number": attempt.number, "started": started, **verdict})
+                machine = attempt.contact(0).get("machine")
+                rows.append({"number": attempt.number, "started": started, "machine": machine, **verdict})
         return rows
 
     def seconds_used(self) -> float:
@@ -103,6 +114,8 @@ class RunFolder:
         self.save()
 
     def progress(self) -> Json:
+        if not os.path.exists(f"{self.path}/attempts"):
+            return {"state": "queued", "reason": "", "attempts": []}
         attempt = self.current()
         history = self.history()
         ending = attempt.verdict()
@@ -121,3 +134,30 @@ class RunFolder:
             progress["metrics"] = metrics
         files.write(self.record, {**(files.read(self.record) or {}), "loads": [], **progress})
         return progress
+
+
+def create_folders(home: Path, specs: list[Json], runner: bytes, secrets: Json) -> None:
+    """Each appears whole or not at all, and one that exists stays. They share one copy of the runner."""
+    (home / "data").mkdir(parents=True, exist_ok=True)
+    first: Path | None = None
+    for spec in specs:
+        folder = RunFolder(home / "runs" / spec["name"])
+        draft = RunFolder(files.scratch_name(folder.path))
+        draft.logs.mkdir(parents=True)
+        draft.checkpoints.mkdir()
+        files.write(draft.record, new_record(spec), flush=len(specs) == 1)
+        with contextlib.suppress(OSError):  # not every file system has hard links
+            if first:
+                os.link(first, draft.runner)
+        if not draft.runner.exists():
+            draft.runner.write_bytes(runner)
+        if secrets:
+            draft.private.mkdir(mode=0o700)
+            files.write(draft.secrets, secrets, flush=len(specs) == 1)
+        try:
+            draft.path.rename(folder.path)
+            first = first or folder.runner
+        except OSError:
+            shutil.rmtree(draft.path)
+            if not folder.record.exists():
+                raise

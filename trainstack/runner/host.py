@@ -111,5 +111,15 @@ def local_host(folder: RunFolder, spec: Json, rank: int) -> Host:
     return host
 
 
+def instance_type() -> str | None:
+    """On EC2, the firmware says it, so no metadata service is asked."""
+    firmware = Path("/sys/devices/virtual/dmi/id")
+    try:
+        on_ec2 = (firmware / "sys_vendor").read_text().strip() == "Amazon EC2"
+        return (firmware / "product_name").read_text().strip() if on_ec2 else None
+    except OSError:
+        return None
+
+
 def complain(message: str) -> None:
     print(f"trainstack: {message}", file=sys.stderr, flush=True)

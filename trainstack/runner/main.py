@@ -1,15 +1,18 @@
 """The runner's command line.
 
-| `local FOLDER RANK`, `slurm FOLDER RANK`, `pod`, `batch` | one node's part in an attempt |
+| `local FOLDER RANK`, `slurm FOLDER RANK`, `pod`, `batch NAME` | one node's part in an attempt |
 | `exec`, one of those, and a command | that command, beside the script |
 | `supervise FOLDER LOCK_FD`, `sbatch FOLDER` | starts the nodes, on `local` and on Slurm |
 | `enter FOLDER JOB RANK COMMAND...` | `exec`, from a Slurm login node |
+| `task FOLDER` | `sbatch`, for the trial that a Slurm array's index picks |
+| `feed PARALLEL local FOLDER LOCK_FD`, `feed PARALLEL pod SWEEP`, `feed PARALLEL batch` | see feeder |
 | `ray COMMAND...`, `errand`, `login` | see ray_node, errand and login |
 """
 
 from __future__ import annotations
 
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -31,9 +34,9 @@ def _find_host(words: list[str]) -> tuple[Json, Host]:
     """Takes its arguments off the front of `words`."""
     kind = words.pop(0)
     if kind == "batch":
-        from .batch import BatchJob, fetch_json
+        from .batch import BatchJob, fetch_spec
 
-        spec = fetch_json("spec.json")
+        spec = fetch_spec(words.pop(0))
         return spec, BatchJob(spec)
     if kind == "pod":
         from .pod import BOOTSTRAP, Pod
@@ -62,8 +65,23 @@ def _run_ray_pod(spec: Json) -> int:
             return code
 
 
+def _feed(parallel: str, kind: str, *words: str) -> int:
+    from . import batch, feeder, kube, local_start
+
+    signal.signal(
+        signal.SIGTERM, lambda *_: sys.exit(143)
+    )  # as a container's first process, it would ignore it
+    if kind == "local":
+        return feeder.feed(local_start.LocalTrials(Path(words[0])), int(parallel))
+    return feeder.feed(kube.PodTrials(words[0]) if kind == "pod" else batch.BatchTrials(), int(parallel))
+
+
 def main() -> int:
     mode, *words = sys.argv[1:]
+    if mode == "feed":
+        return _feed(*words)
+    if mode == "task":
+        slurm.become_trial(Path(words[0]))
     if mode == "ray":
         from .ray_node import run_node
 

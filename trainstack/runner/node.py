@@ -16,7 +16,7 @@ from pathlib import Path
 from . import EXIT_BUSY, EXIT_RESTART, causes, files, logs, processes, ray_settings, resume, script
 from .attempt import Attempt, decisive, outcome
 from .files import Json
-from .host import Host, complain
+from .host import Host, complain, instance_type
 from .idle import Idleness
 from .output import Log, Redactor
 from .reporter import Reporter
@@ -132,6 +132,7 @@ class Node:
                 self.rank,
                 {
                     "address": self.host.address,
+                    "machine": instance_type(),
                     "node": os.environ.get("SLURMD_NODENAME"),
                     "port": processes.free_ports(1)[0],
                 },

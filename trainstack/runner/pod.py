@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import http.client
 import json
 import os
-import ssl
 import sys
 import time
 from pathlib import Path
@@ -14,19 +12,15 @@ from typing import BinaryIO
 from .files import Json
 from .folder import RunFolder
 from .host import RUNS, Host, complain
+from .kube import call, record_name
 
 BOOTSTRAP = Path("/trainstack/bootstrap")
 SECRETS = Path("/trainstack/secrets")
 WORK = Path("/trainstack/work")
 COPIES = Path("/s3/.trainstack/runs")
 ARCHIVES = Path("/checkpoints/.trainstack/code")
-ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 JOB_DELETED = "its job was deleted"
-
-
-def record_name(run: str) -> str:
-    return f"{run}-record"
 
 
 def _mounted_secrets() -> dict[str, str]:
@@ -67,12 +61,12 @@ class Pod(Host):
     def delete_job(self) -> None:
         """KubeRay would start a Ray run's pods again for ever, so its runners remove it when it has ended."""
         try:
-            self._call("DELETE", f"{self._job}?propagationPolicy=Background")
+            call("DELETE", f"{self._job}?propagationPolicy=Background")
         except OSError as error:
             complain(f"cannot delete the RayJob: {error}")
 
     def launch_id(self) -> str | None:
-        record = self._call("GET", self._record)
+        record = call("GET", self._record)
         return record["metadata"]["uid"] if record else None
 
     def keep_copy(self, name: str, content: bytes) -> None:
@@ -88,8 +82,8 @@ class Pod(Host):
 
     def cancelled(self) -> str | None:
         try:
-            job = self._call("GET", self._job)
-            reason: str | None = (self._call("GET", self._record) or {}).get("data", {}).get("cancelled")
+            job = call("GET", self._job)
+            reason: str | None = (call("GET", self._record) or {}).get("data", {}).get("cancelled")
         except OSError as error:
             complain(f"cannot ask the API server whether this run was cancelled: {error}")
             return None
@@ -98,32 +92,9 @@ class Pod(Host):
     def publish(self, progress: Json) -> bool:
         for pause in (1, 2, 0) if "ended" in progress else (0,):
             try:
-                self._call("PATCH", self._record, {"data": {"progress": json.dumps(progress)}})
+                call("PATCH", self._record, {"data": {"progress": json.dumps(progress)}})
                 return True
             except OSError as error:
                 complain(f"cannot update the run's record: {error}")
                 time.sleep(pause)
         return False
-
-    def _call(self, method: str, path: str, body: Json | None = None) -> Json | None:
-        connection = http.client.HTTPSConnection(
-            os.environ["KUBERNETES_SERVICE_HOST"],
-            int(os.environ["KUBERNETES_SERVICE_PORT"]),
-            timeout=2,
-            context=ssl.create_default_context(cafile=str(ACCOUNT / "ca.crt")),
-        )
-        headers = {
-            "Authorization": "Bearer " + (ACCOUNT / "token").read_text(),
-            "Content-Type": "application/merge-patch+json",
-        }
-        try:
-            connection.request(method, path, json.dumps(body) if body else None, headers)
-            response = connection.getresponse()
-            if response.status not in (200, 202, 404):
-                raise OSError(f"{response.status} {response.reason}")
-            answer: Json | None = json.load(response) if response.status == 200 else None
-        except (http.client.HTTPException, ValueError) as error:
-            raise OSError(error) from error
-        finally:
-            connection.close()
-        return answer

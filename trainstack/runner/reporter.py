@@ -26,8 +26,6 @@ class Reporter:
         folder = self._host.folder
         with self._lock:
             progress = folder.save(metrics.latest(folder.metrics, self._mask))
-            if progress == self._published:
-                return
             if self._host.copies and ("ended" in progress or time.monotonic() > self._next_copy):
                 self._next_copy = time.monotonic() + COPY_EVERY
                 for path in (folder.metrics, folder.record):
@@ -36,5 +34,5 @@ class Reporter:
                         self._host.keep_copy(
                             path.name, self._mask(content) if path == folder.metrics else content
                         )
-            if self._host.publish(progress):
+            if progress != self._published and self._host.publish(progress):
                 self._published = progress

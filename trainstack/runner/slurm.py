@@ -7,12 +7,16 @@ import os
 import signal
 import socket
 import subprocess
+import sys
+from pathlib import Path
 from typing import NoReturn
 
 from . import files
 from .files import Json
 from .folder import RunFolder
 from .host import Host, complain, home_host
+
+STOPPED = "Slurm is stopping the job"
 
 
 def slurm_host(folder: RunFolder, spec: Json, rank: int | None) -> Host:
@@ -52,14 +56,30 @@ def enter(folder: RunFolder, spec: Json, job: str, rank: str, command: list[str]
     os.execvp("srun", step(folder, spec, options, ["exec", "slurm", str(folder.path), rank, *command]))
 
 
+def become_trial(array: Path) -> NoReturn:
+    """Goes on as the batch step of one trial, with that trial's runner and log."""
+    name = (files.read(array / "trials.json") or {})["names"][int(os.environ["SLURM_ARRAY_TASK_ID"])]
+    folder = RunFolder(array.parent.parent / "runs" / name)
+    log = os.open(folder.runner_log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.execv(sys.executable, [sys.executable, "-I", str(folder.runner), "sbatch", str(folder.path)])
+
+
+def _own_id() -> str:
+    """The last task of an array has the array's own id, which would mean all of them."""
+    array, task = (os.environ.get(f"SLURM_ARRAY_{part}_ID") for part in ("JOB", "TASK"))
+    return f"{array}_{task}" if array else os.environ["SLURM_JOB_ID"]
+
+
 def _is_running() -> bool:
     """False once Slurm has begun to end the job. Requeueing it then would undo an scancel."""
-    asked = ["squeue", "--noheader", f"--jobs={os.environ['SLURM_JOB_ID']}", "--format=%T"]
+    asked = ["squeue", "--noheader", f"--jobs={_own_id()}", "--format=%T"]
     return subprocess.run(asked, capture_output=True, text=True).stdout.strip() == "RUNNING"
 
 
 def _requeue(folder: RunFolder) -> None:
-    done = subprocess.run(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]], capture_output=True, text=True)
+    done = subprocess.run(["scontrol", "requeue", _own_id()], capture_output=True, text=True)
     if done.returncode > 0:
         folder.end("failed", f"it was interrupted, and Slurm would not requeue it: {done.stderr.strip()}")
 
@@ -89,7 +109,7 @@ def _run_attempts(folder: RunFolder, spec: Json) -> None:
 
 
 def run_batch_step(folder: RunFolder, spec: Json) -> int:
-    signal.signal(signal.SIGTERM, lambda *_: complain("Slurm is stopping the job"))  # the nodes get it too
+    signal.signal(signal.SIGTERM, lambda *_: complain(STOPPED))  # the nodes get it too
     signal.signal(signal.SIGUSR1, lambda *_: folder.current().interrupt("it reached Slurm's time limit"))
     _run_attempts(folder, spec)
     state = folder.save()["state"]

@@ -23,6 +23,6 @@ def open_target(location: Location) -> Target:
         from .kubernetes.target import KubernetesTarget
 
         return KubernetesTarget(location)
-    from .local import LocalTarget
+    from .local.target import LocalTarget
 
     return LocalTarget(location)

@@ -7,13 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..errors import TrainstackError, UnreadableRecordError
 from ..runner.files import Json
 from ..spec import Location, RunSpec, Status
 from .capacity import Capacity
 from .store import Store
+from .sweeper import Sweeper
 
 Record = TypeVar("Record")
 
@@ -27,6 +28,21 @@ class Target(ABC):
 
     def __init__(self, location: Location) -> None:
         self.location = location
+
+    @property
+    @abstractmethod
+    def sweeper(self) -> "Sweeper[Any]": ...
+
+    def gather(self, runs: Sequence[Status], what: str) -> dict[str, Any]:
+        """For each run, its "metrics", the same with "curves", or some last lines. See runner.gather."""
+        groups: dict[str, list[Status]] = {}
+        for run in runs:
+            groups.setdefault(run.spec.pod.claims["checkpoints"] if run.spec.pod else "", []).append(run)
+        found: dict[str, Any] = {}
+        for group in groups.values():
+            with self.store(max(group, key=lambda run: run.state == "running").spec) as store:
+                found |= store.gather([run.name for run in group], what)
+        return found
 
     def open_for_runs(self) -> None:  # noqa: B027
         """Hear that the stack's platform is up."""
@@ -73,6 +89,14 @@ class Target(ABC):
     @abstractmethod
     def release(self, name: str) -> None:
         """Cancel, and mark that no stack holds the run. Its folder and record stay."""
+
+    def release_all(self, runs: Iterable[Status]) -> None:
+        """A trial takes its whole sweep with it."""
+        for spec in {run.spec.sweep or run.name: run.spec for run in runs}.values():
+            if spec.trial:
+                self.sweeper.release(spec.trial.sweep, spec.scope, RELEASED)
+            else:
+                self.release(spec.name)
 
     def forget(self, name: str) -> None:  # noqa: B027
         """Delete what is kept of an ended run outside its folder."""

@@ -2,18 +2,20 @@
 
 import contextlib
 import inspect
+import json
 import os
 import tarfile
+import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
 from pathlib import Path
 from types import ModuleType
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 from ..errors import TrainstackError
-from ..runner import logs, transfer
+from ..runner import gather, logs, transfer
 from ..runner.folder import RunFolder
 
 Result = TypeVar("Result")
@@ -94,6 +96,14 @@ class Store(ABC):
         """Files and bytes under each."""
         rows = (line.split() for line in self._ask(program(transfer, "measure", *paths)).splitlines())
         return [(int(count), int(size)) for count, size in rows]
+
+    def gather(self, names: Sequence[str], what: str) -> dict[str, Any]:
+        args, answer = program(gather, self.folder.path.parent, what), BytesIO()
+        with tempfile.TemporaryFile() as source:
+            source.write(" ".join(names).encode() + b"\n")
+            source.seek(0)
+            self._python(args, source, answer)
+        return dict(zip(names, map(json.loads, answer.getvalue().splitlines()), strict=True))
 
     def remove(self, *paths: Path) -> None:
         self._ask(program(transfer, "remove", *paths))

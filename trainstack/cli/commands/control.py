@@ -8,6 +8,7 @@ import typer
 
 from ...errors import TrainstackError
 from ..options import (
+    EXIT_ERROR,
     EXIT_NO,
     RUN_HELP,
     Rank,
@@ -65,6 +66,14 @@ def launch(
         print(views.headline(run), file=sys.stderr)
         raise typer.Exit(0 if run.state == "succeeded" else EXIT_NO)
     return None
+
+
+@commands.command()
+def rerun(context: typer.Context, stack: Stack = None) -> None:
+    """Launch the failed trials of the stack's sweep again."""
+    from ..launcher import rerun_failed
+
+    raise typer.Exit(0 if rerun_failed(open_session(context, stack)) else EXIT_ERROR)
 
 
 @commands.command(name="exec")
@@ -133,10 +142,13 @@ def kill(
         views.print_runs(victims)
         confirm("Stop this run?" if len(victims) == 1 else f"Stop these {len(victims)} runs?", yes)
     else:
-        victims = [found := session.find(run)]
-        if not found.live:
-            print(f"{found.name} had already ended ({found.state}).")
+        selection = session.select(run)
+        victims, found = [one for one in selection.runs if one.live], selection.runs[0]
+        name = selection.sweep or found.name
+        if not victims:
+            how = views.progress(selection.runs) if selection.sweep else found.state
+            print(f"{name} had already ended ({how}).")
             return
         if not session.owns(found) and not session.holds(found):
-            confirm(terminal.printable(f"{found.name} belongs to {found.spec.owner}. Stop it?"), yes)
+            confirm(terminal.printable(f"{name} belongs to {found.spec.owner}. Stop it?"), yes)
     stopping.stop(session, victims)

@@ -1,11 +1,15 @@
 """The Batch API, within its limits."""
 
+import time
 from collections.abc import Iterable
 
 from ...aws.account import account_at
+from ...errors import TrainstackError
 from ...runner.files import Json
 from ...spec import AwsPlace
+from ..sweeper import for_each
 
+STOP_LIMIT = 600
 IDS_PER_CALL = 100
 ENDED = ("SUCCEEDED", "FAILED")
 TOKEN = ("nextToken", "nextToken")
@@ -31,9 +35,25 @@ class Jobs:
         )
         return sorted(found, key=lambda job: job.get("createdAt", 0))
 
+    def register(self, definition: Json) -> str:
+        return str(self._account.call("batch.register_job_definition", **definition)["jobDefinitionArn"])
+
+    def submit_registered(self, submission: Json) -> str:
+        return str(self._account.call("batch.submit_job", **submission)["jobId"])
+
     def submit(self, definition: Json, submission: Json) -> str:
-        arn = self._account.call("batch.register_job_definition", **definition)["jobDefinitionArn"]
-        return str(self._account.call("batch.submit_job", **submission | {"jobDefinition": arn})["jobId"])
+        return self.submit_registered(submission | {"jobDefinition": self.register(definition)})
+
+    def stop(self, ids: Iterable[str], reason: str) -> None:
+        """Returns when all have ended."""
+        deadline, left = time.monotonic() + STOP_LIMIT, set(ids)
+        told: set[str] = set()
+        while left := {key for key, job in self.describe(left).items() if job["status"] not in ENDED}:
+            for_each(left - told, lambda job_id: self.terminate(job_id, reason))
+            told |= left
+            if time.monotonic() > deadline:
+                raise TrainstackError(f"Batch job {min(left)} has not stopped yet. Try again.")
+            time.sleep(1)
 
     def terminate(self, job_id: str, reason: str) -> None:
         """Unlike CancelJob, this covers a job that has started."""

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Sequence
 
 from ...runner import EXIT_RESTART, aws
+from ...runner.batch import run_keys
 from ...runner.files import Json
 from ...spec import AwsPlace, JobSpec, RunSpec
 from .layout import HELPER_PROFILE, MOUNTS, BatchLayout, queue_name
@@ -36,10 +37,6 @@ RETRIES = {
 def job_of(spec: RunSpec) -> JobSpec:
     assert spec.job, "only runs on Batch have a job"
     return spec.job
-
-
-def run_keys(name: str) -> str:
-    return f".trainstack/runs/{name}/"
 
 
 def _container(place: AwsPlace, layout: BatchLayout, name: str, keys: str, amounts: dict[str, int]) -> Json:
@@ -77,15 +74,20 @@ def _submission(place: AwsPlace, name: str, queue: str) -> Json:
     return {"jobName": name, "jobQueue": queue, "jobDefinition": place.named(name), "tags": place.tags}
 
 
-def for_run(spec: RunSpec, place: AwsPlace, layout: BatchLayout, secrets: Sequence[str]) -> tuple[Json, Json]:
-    """RegisterJobDefinition and SubmitJob. `secrets` are ARNs."""
-    job = job_of(spec)
+def for_run(
+    spec: RunSpec, place: AwsPlace, layout: BatchLayout, secrets: Sequence[str], keys: str | None = None
+) -> tuple[Json, Json]:
+    """RegisterJobDefinition and SubmitJob. `secrets` are ARNs.
+
+    With `keys`, the runner is there, and the definition serves every trial with the same resources.
+    """
+    job, shared = job_of(spec), spec.sweep if keys else None
     amounts = {"VCPU": job.vcpus, "MEMORY": spec.memory, "GPU": spec.gpus}
-    container = _container(place, layout, spec.name, run_keys(spec.name), amounts)
+    container = _container(place, layout, shared or spec.name, keys or run_keys(spec.name), amounts)
     devices = [f"/dev/neuron{index}" for index in range(job.neurons)]
     container |= {
         "image": spec.image,
-        "command": [*START, "batch"],
+        "command": [*START, "batch", "Ref::run" if shared else spec.name],
         "secrets": [
             {"name": f"TRAINSTACK_SECRETS_{index}", "valueFrom": arn} for index, arn in enumerate(secrets)
         ],
@@ -100,7 +102,7 @@ def for_run(spec: RunSpec, place: AwsPlace, layout: BatchLayout, secrets: Sequen
     }
     if not spec.gpus:  # CUDA images say "all", which would take other runs' GPUs
         container["environment"].append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"})
-    definition: Json = {"jobDefinitionName": place.named(spec.name), "retryStrategy": RETRIES}
+    definition: Json = {"jobDefinitionName": place.named(shared or spec.name), "retryStrategy": RETRIES}
     if spec.time_limit:
         definition["timeout"] = {"attemptDurationSeconds": spec.time_limit + BACKSTOP}
     if spec.nodes == 1:
@@ -109,7 +111,19 @@ def for_run(spec: RunSpec, place: AwsPlace, layout: BatchLayout, secrets: Sequen
         ranges = [{"targetNodes": f"0:{spec.nodes - 1}", "container": container}]
         nodes = {"numNodes": spec.nodes, "mainNode": 0, "nodeRangeProperties": ranges}
         definition |= {"type": "multinode", "nodeProperties": nodes}
-    return definition, _submission(place, spec.name, job.queue)
+    return definition, _submission(place, spec.name, job.queue) | (
+        {"parameters": {"run": spec.name}} if shared else {}
+    )
+
+
+def for_feeder(
+    name: str, keys: str, parallel: int, place: AwsPlace, layout: BatchLayout
+) -> tuple[Json, Json]:
+    definition, submission = for_helper(name, keys, place, layout)
+    own = {"command": [*START, "feed", str(parallel), "batch"], "jobRoleArn": place.role_arn("feeder")}
+    definition["containerProperties"] |= own
+    del definition["timeout"]
+    return definition | {"retryStrategy": {"attempts": MAX_ATTEMPTS}}, submission
 
 
 def for_helper(name: str, keys: str, place: AwsPlace, layout: BatchLayout) -> tuple[Json, Json]:

@@ -12,7 +12,7 @@ from ...aws.bucket import Bucket
 from ...bundle import runner_zip
 from ...errors import TrainstackError
 from ...runner import logs
-from ...runner.batch import CODE, SEGMENT, segment_key
+from ...runner.batch import CODE, SEGMENT, run_keys, segment_key
 from ...runner.errand import PART
 from ...runner.folder import RunFolder
 from ...runner.host import RUNS
@@ -29,7 +29,7 @@ HELPER_WAIT = 900  # for an instance to start
 class BatchStore(Store):
     def __init__(self, name: str, place: AwsPlace, layout: Callable[[], BatchLayout]) -> None:
         super().__init__(RunFolder(RUNS / name))
-        self._keys = requests.run_keys(name)
+        self._keys = run_keys(name)
         self._place = place
         self._layout = layout
         self._bucket = Bucket(place)

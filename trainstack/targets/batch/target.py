@@ -5,13 +5,14 @@ import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from ...aws.account import account_at
 from ...aws.bucket import Bucket
 from ...aws.secrets import StackSecret
 from ...bundle import runner_zip
 from ...errors import TrainstackError, UnreadableRecordError
-from ...runner.batch import CODE
+from ...runner.batch import CODE, run_keys
 from ...runner.files import Json
 from ...spec import AwsPlace, RunSpec, Status
 from ..base import RELEASED, Target, check_resubmission, readable
@@ -24,8 +25,8 @@ from .layout import BatchLayout
 from .records import Records
 from .status import status_of
 from .store import BatchStore
+from .sweeper import BatchSweeper
 
-STOP_LIMIT = 600
 CLOCK_SLACK = 5  # seconds
 
 
@@ -81,15 +82,21 @@ class BatchTarget(Target):
             {"kind": "SubmitJob", "request": submission},
         ]
 
-    def _stage(self, spec: RunSpec, archive: Path | None) -> None:
-        """The record comes last, and so vouches for the rest."""
-        bucket, keys = Bucket(self.place), requests.run_keys(spec.name)
-        if archive and not bucket.has(CODE + archive.name):
+    @property
+    def sweeper(self) -> BatchSweeper:
+        return BatchSweeper(self)
+
+    def stage(self, keys: str, archives: Sequence[Path]) -> None:
+        bucket = Bucket(self.place)
+        for archive in (one for one in archives if not bucket.has(CODE + one.name)):
             with archive.open("rb") as file:
                 bucket.put(CODE + archive.name, file)
         bucket.put(f"{keys}runner.pyz", runner_zip())
-        bucket.put(f"{keys}spec.json", spec.model_dump_json().encode())
-        self.records.create(spec)
+
+    def secret_arns(self, spec: RunSpec) -> list[str]:
+        return list(
+            filter(None, (StackSecret(self.place, scope).arn() for scope in requests.job_of(spec).secrets))
+        )
 
     def _own_jobs(self, run: Status) -> list[Json]:
         """A purged run of the same name may have left an ended one."""
@@ -100,7 +107,8 @@ class BatchTarget(Target):
     def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
         earlier = self.observe(spec.name)
         if earlier is None:
-            self._stage(spec, archive)
+            self.stage(run_keys(spec.name), [archive] if archive else [])
+            self.records.create(spec)  # last, so that it vouches for the rest
         run = earlier or self.observe(spec.name)
         assert run
         check_resubmission(run, spec)
@@ -108,16 +116,15 @@ class BatchTarget(Target):
             return
         job_id = next((job["jobId"] for job in self._own_jobs(run)), None) if earlier else None
         if job_id is None:
-            arns = (StackSecret(self.place, scope).arn() for scope in requests.job_of(run.spec).secrets)
             job_id = self.jobs.submit(
-                *requests.for_run(run.spec, self.place, self.layout(), [*filter(None, arns)])
+                *requests.for_run(run.spec, self.place, self.layout(), self.secret_arns(run.spec))
             )
         self.records.note(spec.name, first_stands=True, job=job_id, submitted=repr(time.time()))
 
     def observe(self, name: str) -> Status | None:
         record = self.records.get(name)
         if record is None or not _may_be_live(record):
-            return status_of(record, None) if record else None
+            return self.sweeper.with_turns([status_of(record, None)])[0] if record else None
         job = self.jobs.describe([record["job"]]).get(record["job"])
         if job is None or job["status"] in ENDED:  # its runner may have written the result since
             record = self.records.get(name) or record
@@ -126,7 +133,15 @@ class BatchTarget(Target):
     def runs(self, scope: str | None = None) -> list[Status]:
         records = [record for record in self.records.all() if scope in (None, record.get("scope"))]
         jobs = self.jobs.describe(record["job"] for record in records if _may_be_live(record))
-        return readable(records, lambda record: status_of(record, jobs.get(record.get("job", ""))))
+        runs = readable(records, lambda record: status_of(record, jobs.get(record.get("job", ""))))
+        return self.sweeper.with_turns(runs)
+
+    def gather(self, runs: Sequence[Status], what: str) -> dict[str, Any]:
+        """From the bucket's copies, so it needs no helper job."""
+        if not what.isdigit():
+            return Bucket(self.place).metrics({run.name: run_keys(run.name) for run in runs})
+        stores = {run.name: BatchStore(run.name, self.place, self.layout) for run in runs}
+        return {name: stores[name].read_log(0, 0, int(what))[1].decode(errors="replace") for name in stores}
 
     def store(self, spec: RunSpec) -> contextlib.nullcontext[Store]:
         return contextlib.nullcontext(BatchStore(spec.name, self.place, self.layout))
@@ -149,15 +164,7 @@ class BatchTarget(Target):
             self._own_jobs(run) if run.live and requests.job_of(run.spec).queue in self.jobs.queues() else []
         )
         ids = {job["jobId"] for job in listed} | {(self.records.get(name) or {}).get("job", "")} - {""}
-        deadline = time.monotonic() + STOP_LIMIT
-        told: set[str] = set()
-        while left := {key for key, job in self.jobs.describe(ids).items() if job["status"] not in ENDED}:
-            for job_id in left - told:
-                self.jobs.terminate(job_id, reason)
-            told |= left
-            if time.monotonic() > deadline:
-                raise TrainstackError(f"Batch job {min(left)} of {name} has not stopped yet. Try again.")
-            time.sleep(1)
+        self.jobs.stop(ids, reason)
         if ended := self.observe(name):
             self.records.note(name, progress=final_progress(ended))
 

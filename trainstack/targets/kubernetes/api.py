@@ -63,6 +63,7 @@ class Api:
                 f"Cannot use context {context} of {_kubeconfig()}: {said} Check KUBECONFIG."
             ) from None
         self.settings.retries = urllib3.Retry(total=2, backoff_factor=0.3, status_forcelist=[429])
+        self.settings.connection_pool_maxsize = 16
         self._client = DynamicClient(ApiClient(self.settings), discoverer=lambda *_: None)
 
     def _call(
@@ -90,8 +91,7 @@ class Api:
         return answer
 
     def _path(self, kind: Kind, name: str = "") -> str:
-        scope = f"/namespaces/{self.namespace}" if kind.namespaced and self.namespace else ""
-        return f"{kind.api_path}{scope}/{kind.plural}/{name}".rstrip("/")
+        return f"{kind.path(self.namespace)}/{name}".rstrip("/")
 
     def serves(self, kind: Kind) -> bool:
         group = self._call("get", kind.api_path) or {}

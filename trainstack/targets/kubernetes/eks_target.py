@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from ...aws.account import account_at
 from ...aws.bucket import Bucket
@@ -85,6 +87,11 @@ class EksTarget(KubernetesTarget):
         if self.exists:
             return super().runs(scope)
         return [run for run in self._copied_runs() if scope in (None, run.spec.scope)]
+
+    def gather(self, runs: Sequence[Status], what: str) -> dict[str, Any]:
+        if self.exists or what.isdigit():
+            return super().gather(runs, what)
+        return Bucket(self.place).metrics({run.name: f"{self._copies}{run.name}/" for run in runs})
 
     def capacity(self) -> Capacity:
         return super().capacity() if self.exists else Capacity(note=f"Cluster {self.place.prefix} is not up.")

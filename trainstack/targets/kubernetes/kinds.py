@@ -30,6 +30,10 @@ class Kind:
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
 
+    def path(self, namespace: str) -> str:
+        scope = f"/namespaces/{namespace}" if self.namespaced and namespace else ""
+        return f"{self.api_path}{scope}/{self.plural}"
+
     def new(self, metadata: Json, **body: object) -> Json:
         return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata, **body}
 
@@ -41,6 +45,7 @@ CLUSTER_QUEUE = Kind(KUEUE, "ClusterQueue", "clusterqueues", namespaced=False)
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 EVENT = Kind("v1", "Event", "events")
 FLAVOUR = Kind(KUEUE, "ResourceFlavor", "resourceflavors", namespaced=False)
+JOB = Kind("batch/v1", "Job", "jobs")
 JOB_SET = Kind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 LOCAL_QUEUE = Kind(KUEUE, "LocalQueue", "localqueues")
 NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)

@@ -5,12 +5,14 @@ differ between Trainer releases, and an unknown one is dropped in silence; the r
 """
 
 import base64
+import zlib
 from pathlib import Path
 
 from ...bundle import runner_zip
 from ...runner import EXIT_BUSY, EXIT_RESTART, MAX_INTERRUPTIONS
 from ...runner.files import Json
-from ...runner.pod import BOOTSTRAP, SECRETS, WORK, record_name
+from ...runner.kube import SWEEP_LABEL, record_name
+from ...runner.pod import BOOTSTRAP, SECRETS, WORK
 from ...spec import PodSpec, RunSpec
 from ...units import show_cores, show_mebibytes
 from ..record import new_record
@@ -39,11 +41,12 @@ def bootstrap_name(run: str) -> str:
 
 def rides_along(spec: RunSpec) -> bool:
     """Whether the code fits in the run's ConfigMap."""
-    return spec.code is not None and spec.code.size <= INLINE_CODE_LIMIT
+    return spec.code is not None and not spec.trial and spec.code.size <= INLINE_CODE_LIMIT
 
 
 def _labels(spec: RunSpec) -> dict[str, str]:
-    return {**kinds.MANAGED, kinds.RUN_LABEL: spec.name, kinds.SCOPE_LABEL: spec.scope}
+    own = {kinds.RUN_LABEL: spec.name, kinds.SCOPE_LABEL: spec.scope, SWEEP_LABEL: spec.sweep}
+    return kinds.MANAGED | without_empty(own)
 
 
 def _metadata(spec: RunSpec, name: str) -> Json:
@@ -61,19 +64,43 @@ def record(spec: RunSpec) -> Json:
     return kinds.CONFIG_MAP.new(metadata, data=new_record(spec))
 
 
+def runner_files(archive: Path | None = None) -> dict[str, str]:
+    contents = {"runner.pyz": runner_zip(), NO_WAIT: b"ray() { :; }\n"}
+    contents |= {"code.tar.gz": archive.read_bytes()} if archive else {}
+    return {name: base64.b64encode(data).decode() for name, data in contents.items()}
+
+
+def shared_runner_name(sweep: str) -> str:
+    """A sweep's trials share a ConfigMap. Those added after an upgrade get another."""
+    return f"{sweep}-runner-{zlib.crc32(runner_zip()):08x}"
+
+
 def support(spec: RunSpec, archive: Path | None) -> list[tuple[Kind, Json]]:
     """What the pods need besides their runtime: the runner, and the right to update their record."""
-    contents, job = {"runner.pyz": runner_zip()}, job_kind(spec)
-    if job == kinds.RAY_JOB:
-        contents[NO_WAIT] = b"ray() { :; }\n"
-    if archive and rides_along(spec):
-        contents["code.tar.gz"] = archive.read_bytes()
+    if spec.trial:
+        return _rights(spec)
     bootstrap = kinds.CONFIG_MAP.new(
         _metadata(spec, bootstrap_name(spec.name)),
         immutable=True,
         data={"spec.json": spec.model_dump_json()},
-        binaryData={name: base64.b64encode(data).decode() for name, data in contents.items()},
+        binaryData=runner_files(archive if rides_along(spec) else None),
     )
+    return [(kinds.CONFIG_MAP, bootstrap), *_rights(spec)]
+
+
+def _bootstrap_source(spec: RunSpec) -> Json:
+    if spec.trial is None:
+        return {"configMap": {"name": bootstrap_name(spec.name)}}
+    own = {"name": record_name(spec.name), "items": [{"key": "spec", "path": "spec.json"}]}
+    return {
+        "projected": {
+            "sources": [{"configMap": {"name": shared_runner_name(spec.trial.sweep)}}, {"configMap": own}]
+        }
+    }
+
+
+def _rights(spec: RunSpec) -> list[tuple[Kind, Json]]:
+    job = job_kind(spec)
     rules = [
         {"apiGroups": [group], "resources": [resource], "resourceNames": [name], "verbs": verbs}
         for group, resource, name, verbs in (
@@ -88,7 +115,7 @@ def support(spec: RunSpec, archive: Path | None) -> list[tuple[Kind, Json]]:
         subjects=[{"kind": "ServiceAccount", "name": pod.service_account, "namespace": pod.namespace}],
     )
     role = kinds.ROLE.new(_metadata(spec, spec.name), rules=rules)
-    return [(kinds.CONFIG_MAP, bootstrap), (kinds.ROLE, role), (kinds.ROLE_BINDING, binding)]
+    return [(kinds.ROLE, role), (kinds.ROLE_BINDING, binding)]
 
 
 def claim_volumes(claims: dict[str, str]) -> tuple[list[Json], list[Json]]:
@@ -112,7 +139,7 @@ def _volumes(spec: RunSpec) -> tuple[list[Json], list[Json]]:
 
     mount("shm", "/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": show_mebibytes(spec.shm)}})
     mount("work", WORK, {"emptyDir": {}})
-    mount("bootstrap", BOOTSTRAP, {"configMap": {"name": bootstrap_name(spec.name)}})
+    mount("bootstrap", BOOTSTRAP, _bootstrap_source(spec))
     for index, name in enumerate([*pod.secrets, *pod.own_secrets]):
         source = {"secretName": name, "optional": name in pod.own_secrets}
         mount(f"secret-{index}", SECRETS / str(index), {"secret": source})

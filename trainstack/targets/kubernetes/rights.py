@@ -22,7 +22,9 @@ IN_NAMESPACE: dict[Kind, tuple[str, ...]] = {
     kinds.CLAIM: READ,
     kinds.EVENT: READ,
     kinds.JOB_SET: READ,
-    kinds.SERVICE_ACCOUNT: READ,
+    # For a sweep's feeder.
+    kinds.JOB: (*READ, "create", "delete"),
+    kinds.SERVICE_ACCOUNT: (*READ, "create", "delete"),
     kinds.WORKLOAD: READ,
 }
 IN_CLUSTER: dict[Kind, tuple[str, ...]] = {

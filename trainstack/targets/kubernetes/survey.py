@@ -205,7 +205,12 @@ class Survey:
         return {mount: claim for mount, claim in found.items() if claim}
 
     def check_runs(self, launches: Iterable[tuple[RunRequest, RunSpec]]) -> None:
-        for request, spec in launches:
+        """Of many trials, one stands for all that need the same."""
+        alike = {
+            (pod_of(one[1]).model_dump_json(), one[1].nodes, one[1].framework, one[1].id): one
+            for one in launches
+        }
+        for request, spec in alike.values():
             pod = pod_of(spec)
             if (
                 spec.framework == "ray"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ...errors import ForbiddenError, TrainstackError, UnreachableError
 from ...runner.files import Json
-from ...runner.pod import record_name
+from ...runner.kube import record_name
 from ...spec import RunSpec, Status
 from ..base import RELEASED, Target, check_resubmission, readable
 from ..capacity import Capacity
@@ -20,6 +20,7 @@ from .diagnosis import Evidence
 from .pods import running_pod
 from .ray_job import ray_job, with_conditions
 from .status import status_of
+from .sweeper import KubernetesSweeper
 
 if TYPE_CHECKING:
     from .api import Api
@@ -56,6 +57,10 @@ class KubernetesTarget(Target):
                 "If that cluster is gone for good, run `pulumi stack rm --force --preserve-config`."
             )
         return api
+
+    @property
+    def sweeper(self) -> KubernetesSweeper:
+        return KubernetesSweeper(self)
 
     def render(self, spec: RunSpec, archive: Path | None) -> list[Json]:
         support = [body for _, body in manifests.support(spec, archive)]
@@ -134,7 +139,7 @@ class KubernetesTarget(Target):
             record = record if job else self.api.get(kinds.CONFIG_MAP, record_name(name)) or record
         elif job is None and "submitted" in record.get("data", {}):  # it may have come in between
             job = self.api.get(kinds.TRAIN_JOB, name)
-        return status_of(record, job, pods, self._evidence())
+        return self.sweeper.with_turns([status_of(record, job, pods, self._evidence())])[0]
 
     def _ray_job(self, name: str) -> Json | None:
         job = self.api.get(kinds.RAY_JOB, name)
@@ -168,7 +173,7 @@ class KubernetesTarget(Target):
                 return self._from_bootstrap(name, jobs[name], pods[name])
             return status_of(records[name], jobs.get(name), pods[name], evidence)
 
-        return readable({*records, *jobs}, read)
+        return self.sweeper.with_turns(readable({*records, *jobs}, read))
 
     def store(self, spec: RunSpec) -> "contextlib.closing[ClaimStore]":
         from .claim import ClaimStore

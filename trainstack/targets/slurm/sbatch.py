@@ -12,6 +12,7 @@ from ...config.models import SlurmJob
 from ...runner.folder import RunFolder
 from ...spec import RunSpec
 
+ALWAYS = ("--open-mode=append", "--export=ALL")
 RUNNER_SHARE = 15  # seconds that the runner needs after the script's own grace
 EARLY = 120  # Slurm may signal a minute early, and a job takes a moment to start
 
@@ -57,7 +58,7 @@ def command(spec: RunSpec, folder: RunFolder) -> list[str]:
     assert spec.slurm
     log = folder.runner_log.relative_to(folder.path)  # sbatch would expand a % in the folder's path
     where = [f"--job-name={spec.name}", f"--chdir={folder.path}", f"--output={log}", f"--error={log}"]
-    return [*where, "--open-mode=append", "--export=ALL", *spec.slurm.options]
+    return [*where, *ALWAYS, *spec.slurm.options]
 
 
 def script(spec: RunSpec, folder: RunFolder) -> str:

@@ -4,12 +4,14 @@ import re
 
 from ...errors import UnreadableRecordError
 from ...runner.files import Json
-from ...runner.login import ENDED
+from ...runner.slurm import STOPPED
+from ...runner.squeue import ENDED
 from ...spec import LIVE, Status, check_format
 from ..record import restarting
 from .sbatch import folder_of
 
 WAITS = {
+    "turn": (r"JobArrayTaskLimit|^Dependency", "waiting for its turn in the sweep"),
     "quota": (r"QOS|Assoc", "it is over a limit of its account or QOS"),
     "suspended": (r"Held|held|Partition", "Slurm holds it back"),
     "no-capacity": (r"Resources|Priority|Node|Reservation", "waiting for nodes"),
@@ -48,7 +50,7 @@ def _ended(run: Json, progress: Json) -> Json:
     if state == "PREEMPTED":
         return {"state": "cancelled", "reason": "Slurm preempted its job, and did not requeue it"}
     if state == "CANCELLED" or (
-        state is None and ("CANCELLED" in said or not (said or progress["attempts"]))
+        state is None and ("CANCELLED" in said or STOPPED in said or not (said or progress["attempts"]))
     ):
         return {"state": "cancelled", "reason": "its job was cancelled in Slurm"}
     if not progress["attempts"]:

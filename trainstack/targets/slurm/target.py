@@ -4,8 +4,8 @@ import base64
 import contextlib
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +20,7 @@ from ..store import HomeStore, check_exit
 from . import sbatch
 from .link import Link
 from .status import status_of
+from .sweeper import SlurmSweeper, endings
 
 
 class SlurmStore(HomeStore):
@@ -43,6 +44,23 @@ class SlurmTarget(Target):
     def ask(self, verb: str, **arguments: object) -> Any:
         return self.link.ask(self.location.home, verb, **arguments)
 
+    @cached_property
+    def ask_once(self) -> Callable[..., Any]:
+        return cache(self.ask)
+
+    @property
+    def sweeper(self) -> SlurmSweeper:
+        return SlurmSweeper(self)
+
+    def create(self, specs: Sequence[RunSpec], archives: Sequence[Path], secrets: Mapping[str, str]) -> None:
+        for archive in archives:
+            SlurmStore(self.folder(specs[0].name), self.link).keep_archive(archive)
+        runner, stored = (
+            base64.b64encode(runner_zip()).decode(),
+            [spec.model_dump(mode="json") for spec in specs],
+        )
+        self.ask("create", specs=stored, runner=runner, secrets=dict(secrets))
+
     def folder(self, name: str) -> RunFolder:
         return sbatch.folder_of(self.location.home, name)
 
@@ -57,10 +75,7 @@ class SlurmTarget(Target):
             check_resubmission(earlier, spec)
             spec = earlier.spec
         else:
-            if archive:
-                SlurmStore(folder, self.link).keep_archive(archive)
-            runner = base64.b64encode(runner_zip()).decode()
-            self.ask("create", spec=spec.model_dump(mode="json"), runner=runner, secrets=dict(secrets))
+            self.create([spec], [archive] if archive else [], secrets)
         if not (earlier and earlier.submitted):
             self.ask(
                 "submit",
@@ -97,12 +112,14 @@ class SlurmTarget(Target):
         )
 
     def capacity(self) -> Capacity:
-        found, ours = self.ask("capacity"), {run.name for run in self.runs() if run.live}
+        found = self.ask(
+            "capacity", running=[run.name for run in self.runs() if run.live and run.state != "queued"]
+        )
         machines: dict[str, Node] = {}
         partitions: dict[str, list[Node]] = {}
         for node in found["nodes"]:
             name, partition = node["name"], node["partition"].rstrip("*")
-            runs = tuple(job["name"] for job in found["jobs"] if name in job["nodes"] and job["name"] in ours)
+            runs = tuple(job["run"] for job in found["jobs"] if name in job["nodes"])
             used = _gpus(found["used"].get(name, ""))
             machines[name] = Node(
                 name, node["state"], pool=partition, gpus=_gpus(node["gres"]), gpus_in_use=used, runs=runs
@@ -121,15 +138,14 @@ class SlurmTarget(Target):
         ]
         return Capacity(pools, list(machines.values()))
 
-    def _stop(self, name: str, reason: str, release: bool) -> None:
-        """An ending that only Slurm knows of is written down first, before Slurm forgets it."""
-        run = self.observe(name)
-        if run and not run.live:
-            self.ask("end", name=name, state=run.state, reason=run.reason)
-        self.ask("cancel", name=name, reason=reason, release=release)
-
     def cancel(self, name: str, reason: str) -> None:
-        self._stop(name, reason, release=False)
+        self.sweeper.stop(list(filter(None, [self.observe(name)])), reason, release=False)
 
     def release(self, name: str) -> None:
-        self._stop(name, RELEASED, release=True)
+        self.ask(
+            "cancel",
+            names=[name],
+            **endings(filter(None, [self.observe(name)])),
+            reason=RELEASED,
+            release=True,
+        )

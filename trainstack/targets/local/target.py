@@ -1,7 +1,6 @@
-"""The `local` target: each run is a detached process and a folder under TRAINSTACK_HOME."""
+"""The verbs of the `local` target."""
 
 import contextlib
-import os
 import shutil
 import socket
 import subprocess
@@ -11,16 +10,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from ..bundle import runner_zip
-from ..errors import TrainstackError, UnreachableError, UnreadableRecordError
-from ..runner import files, logs
-from ..runner.files import Json
-from ..runner.folder import RunFolder
-from ..spec import LIVE, RunSpec, Status, check_format
-from . import local_processes as processes
-from .base import RELEASED, Target, attach, check_resubmission, readable
-from .capacity import Capacity, Node
-from .store import HomeStore, Store, check_exit
+from ...bundle import runner_zip
+from ...errors import TrainstackError, UnreachableError, UnreadableRecordError
+from ...runner import files, local_start, logs
+from ...runner.files import Json
+from ...runner.folder import RunFolder, create_folders
+from ...spec import LIVE, RunSpec, Status, check_format
+from ..base import RELEASED, Target, attach, check_resubmission, readable
+from ..capacity import Capacity, Node
+from ..store import HomeStore, Store, check_exit
+from . import processes
+from .sweeper import LocalSweeper
 
 
 class LocalStore(HomeStore):
@@ -54,42 +54,16 @@ class LocalTarget(Target):
     def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
         folder = self.folder(spec.name)
         if not folder.record.exists():
-            self._create(folder, spec, archive)
+            self.create([spec], [archive] if archive else [])
         check_resubmission(self._require(spec.name), spec)
-        with processes.locked(folder) as lock:
-            if lock is None or folder.attempts():
-                return
-            env = {key: value for key, value in os.environ.items() if not key.startswith("PULUMI_")}
-            env |= {**secrets, processes.MARKER: str(folder.path), "TRAINSTACK_SECRETS": ",".join(secrets)}
-            if spec.gpus:
-                env["TRAINSTACK_GPUS"] = ",".join(processes.gpu_devices())
-            with folder.runner_log.open("ab") as log:
-                subprocess.Popen(
-                    [*self._command(folder), str(lock)],
-                    cwd=folder.path,
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    pass_fds=[lock],
-                    start_new_session=True,  # Pulumi ends its plugins' process groups
-                )
+        local_start.start(folder, processes.launch_environment(secrets, bool(spec.gpus)))
 
-    def _create(self, folder: RunFolder, spec: RunSpec, archive: Path | None) -> None:
-        """The folder appears whole or not at all."""
-        for name in ("code", "data"):
-            (self.home / name).mkdir(parents=True, exist_ok=True)
-        if archive and not (kept := self.home / "code" / archive.name).exists():
-            Path(shutil.copyfile(archive, files.scratch_name(kept))).replace(kept)
-        draft = RunFolder(files.scratch_name(folder.path))
-        draft.create(spec.model_dump(mode="json"))
-        draft.runner.write_bytes(runner_zip())
-        try:
-            draft.path.rename(folder.path)
-        except OSError:
-            shutil.rmtree(draft.path)
-            if not folder.record.exists():
-                raise
+    def create(self, specs: Sequence[RunSpec], archives: Sequence[Path]) -> None:
+        (self.home / "code").mkdir(parents=True, exist_ok=True)
+        for archive in archives:
+            if not (kept := self.home / "code" / archive.name).exists():
+                Path(shutil.copyfile(archive, files.scratch_name(kept))).replace(kept)
+        create_folders(self.home, [spec.model_dump(mode="json") for spec in specs], runner_zip(), {})
 
     def _require(self, name: str) -> Status:
         run = self.observe(name)
@@ -97,7 +71,15 @@ class LocalTarget(Target):
             raise TrainstackError(f"The folder of {name} has disappeared from {self.home}.")
         return run
 
+    @property
+    def sweeper(self) -> LocalSweeper:
+        return LocalSweeper(self)
+
     def observe(self, name: str) -> Status | None:
+        run = self._read(name)
+        return self.sweeper.with_turns([run])[0] if run else None
+
+    def _read(self, name: str) -> Status | None:
         folder = self.folder(name)
         try:
             record = files.read(folder.record)
@@ -136,7 +118,9 @@ class LocalTarget(Target):
         except OSError as error:
             raise UnreachableError(f"Cannot read {self.home}: {error}. Check TRAINSTACK_HOME.") from None
         names = [name for name in names if self.folder(name).path.is_dir()]
-        return [run for run in readable(names, self.observe) if scope in (None, run.spec.scope)]
+        return self.sweeper.with_turns(
+            [run for run in readable(names, self._read) if scope in (None, run.spec.scope)]
+        )
 
     def store(self, spec: RunSpec) -> contextlib.nullcontext[Store]:
         return contextlib.nullcontext(LocalStore(self.folder(spec.name)))
@@ -159,9 +143,7 @@ class LocalTarget(Target):
         folder, run = self.folder(name), self.observe(name)
         grace = run.spec.grace if run else 5
         if run and run.live:
-            request = files.scratch_name(folder.cancel_request)
-            request.write_text(reason)
-            request.replace(folder.cancel_request)
+            folder.ask_to_cancel(reason)
         deadline = time.monotonic() + grace + 10
         while processes.has_runner(folder) and time.monotonic() < deadline:
             time.sleep(0.05)

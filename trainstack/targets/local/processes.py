@@ -1,44 +1,26 @@
 """Finds a local run's processes without trusting a PID, which the system may have reused."""
 
 import contextlib
-import fcntl
 import os
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 import psutil
 
-from ..errors import TrainstackError
-from ..runner.folder import RunFolder
-
-MARKER = "TRAINSTACK_RUN_FOLDER"  # in the environment of every process of a run
-
-
-@contextlib.contextmanager
-def locked(folder: RunFolder) -> Iterator[int | None]:
-    """The run's lock as a file descriptor, or None if its runners hold it."""
-    with folder.lock.open("a") as file:
-        for _ in range(20):  # `has_runner` holds it for an instant
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            time.sleep(0.025)
-        else:
-            yield None
-            return
-        yield file.fileno()
+from ...errors import TrainstackError
+from ...runner.folder import RunFolder
+from ...runner.local_start import MARKER, is_locked
 
 
 def has_runner(folder: RunFolder) -> bool:
-    try:
-        with folder.lock.open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False
+    return is_locked(folder.lock)
+
+
+def launch_environment(secrets: Mapping[str, str], gpus: bool) -> dict[str, str]:
+    env = {key: value for key, value in os.environ.items() if not key.startswith("PULUMI_")}
+    env |= {**secrets, "TRAINSTACK_SECRETS": ",".join(secrets)}
+    return env | ({"TRAINSTACK_GPUS": ",".join(gpu_devices())} if gpus else {})
 
 
 def members(folder: RunFolder) -> set[psutil.Process]:

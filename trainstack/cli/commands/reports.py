@@ -1,0 +1,67 @@
+"""`trainstack report`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..options import AsJson, Stack, complete_run, open_session
+
+commands = typer.Typer()
+
+
+@commands.command()
+def report(
+    context: typer.Context,
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RUN]...",
+            help="Sweeps and runs, or `all`. By default, what the stack launched last.",
+            show_default=False,
+            autocompletion=complete_run,
+        ),
+    ] = None,
+    sort: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Sort by it; COLUMN:desc for the largest first.")
+    ] = None,
+    best: Annotated[
+        str | None, typer.Option(metavar="METRIC", help="Mark the best by it; METRIC:min or METRIC:max.")
+    ] = None,
+    throughput: Annotated[
+        str, typer.Option(metavar="METRIC", help="Items a second, for `per_dollar`.")
+    ] = "throughput",
+    csv: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Write CSV to a file, s3://BUCKET/KEY, or - for the output."),
+    ] = None,
+    to_bucket: Annotated[
+        bool, typer.Option("--to-bucket", help="Put the CSV in the platform's bucket.")
+    ] = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one self-contained page.")] = None,
+    stack: Stack = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare runs: settings, hardware, cost and results."""
+    from ...report.table import build_report
+    from .. import report_output, terminal
+
+    session = open_session(context, stack)
+    if [one.lower() for one in runs or ()] == ["all"]:
+        title, found = "runs", session.runs()
+    else:
+        selections = [session.select(text) for text in runs] if runs else [session.select(None)]
+        title = ", ".join(one.sweep or one.runs[0].name for one in selections)
+        found = list({run.name: run for one in selections for run in one.runs}.values())
+    metrics: dict[str, Any] = {}
+    for target in session.targets:
+        started = [run for run in found if run.attempts and session.target_of(run) is target]
+        metrics |= target.gather(started, "curves" if html else "metrics")
+    result = build_report(title, found, metrics, sort=sort, best=best, throughput=throughput)
+    for warning in result.warnings:
+        terminal.say(f"warning: {warning}")
+    report_output.write_files(result, session, csv, to_bucket, html)
+    if as_json:
+        terminal.print_json(result.json_rows())
+    elif csv != "-":
+        report_output.print_report(result)

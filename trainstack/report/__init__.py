@@ -1,0 +1,1 @@
+"""Compares runs: which hardware and which settings, at what cost."""

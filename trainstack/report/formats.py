@@ -1,0 +1,66 @@
+"""A report as CSV and as a page. Users' text stays text in both."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..units import show_seconds
+from .table import LOWER_IS_BETTER, Report
+
+NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+
+
+def cell(column: str, value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float) and column in ("seconds", "cost"):
+        return show_seconds(value, 2) if column == "seconds" else f"${value:.{4 if 0 < value < 0.1 else 2}f}"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run a text that starts like a formula."""
+    risky = (
+        isinstance(value, str) and re.match(r"[\t\r\n]|\s*[-=+@]", value) and not re.fullmatch(NUMBER, value)
+    )
+    return f"'{value}" if risky else value
+
+
+def as_csv(report: Report) -> str:
+    text, columns = io.StringIO(), report.columns
+    lines: list[Sequence[object]] = [
+        columns,
+        *([row.get(column) for column in columns] for row in report.rows),
+    ]
+    csv.writer(text).writerows([_inert(value) for value in line] for line in lines)
+    return text.getvalue()
+
+
+def as_html(report: Report) -> str:
+    from plotly.offline import get_plotlyjs
+
+    content = {
+        "title": report.title,
+        "columns": report.columns,
+        "axes": report.axes,
+        "results": [*report.metrics, "per_dollar"],
+        "rows": report.rows,
+        "curves": report.curves,
+        "goal": report.goal and {"metric": report.goal.metric, "direction": report.goal.direction},
+        "lowerIsBetter": LOWER_IS_BETTER.removeprefix("(?i)"),
+        "warnings": report.warnings,
+    }
+    here = Path(__file__).parent
+    parts = {
+        "DATA": json.dumps(content).replace("<", "\\u003c"),
+        "PLOTLY": get_plotlyjs(),
+        "SCRIPT": (here / "page.js").read_text(encoding="utf-8"),
+    }
+    return re.sub(
+        r"/\*(DATA|PLOTLY|SCRIPT)\*/",
+        lambda match: parts[match[1]],
+        (here / "page.html").read_text(encoding="utf-8"),
+    )

@@ -1,0 +1,117 @@
+"""Sweeps on Batch. Trials with the same resources share a job definition, and go in as one array.
+
+An array has no limit on how many of its jobs run at once, so with `sweep.parallel` a feeder submits them.
+"""
+
+import json
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from ...aws.bucket import Bucket
+from ...runner.files import Json
+from ...spec import RunSpec, Status
+from ..record import final_progress
+from ..sweeper import Sweeper, SweepWork, for_each, is_waiting
+from . import requests
+from .jobs import ENDED
+from .layout import HELPER_PROFILE, queue_name
+
+if TYPE_CHECKING:
+    from .target import BatchTarget
+
+
+def _feeder_name(sweep: str) -> str:
+    return f"{sweep}-feeder"
+
+
+def _resources(spec: RunSpec) -> tuple[object, ...]:
+    return spec.job, spec.image, spec.nodes, spec.gpus, spec.memory, spec.shm, spec.time_limit
+
+
+class BatchSweeper(Sweeper["BatchTarget"]):
+    target: "BatchTarget"
+
+    def _stage(self, work: SweepWork, listing: Json) -> str:
+        keys = f".trainstack/sweeps/{work.sweep}/{os.urandom(4).hex()}/"
+        self.target.stage(keys, ())
+        Bucket(self.target.place).put(f"{keys}trials.json", json.dumps(listing).encode())
+        return keys
+
+    def create(self, work: SweepWork, secrets: Mapping[str, str]) -> None:
+        self.target.stage(f".trainstack/sweeps/{work.sweep}/", work.archives)
+        for_each(work.new, self.target.records.create)
+
+    def _submit(self, work: SweepWork, specs: list[RunSpec], now: bool) -> None:
+        """Or, if not `now`, leave each one's request in its record."""
+        target, names = self.target, [spec.name for spec in specs]
+        keys = self._stage(work, {"names": names})
+        definition, request = requests.for_run(
+            specs[0], target.place, target.layout(), target.secret_arns(specs[0]), keys
+        )
+        request["jobDefinition"] = target.jobs.register(definition)
+        array = None
+        if now and len(specs) > 1 and specs[0].nodes == 1:
+            whole = {
+                "jobName": work.sweep,
+                "parameters": {"run": "-"},
+                "arrayProperties": {"size": len(specs)},
+            }
+            array = target.jobs.submit_registered(request | whole)
+
+        def note(index: int) -> None:
+            own = request | {"jobName": names[index], "parameters": {"run": names[index]}}
+            if now:
+                job = f"{array}:{index}" if array else target.jobs.submit_registered(own)
+                target.records.note(names[index], first_stands=True, job=job, submitted=repr(time.time()))
+            else:
+                target.records.note(names[index], submission=json.dumps(own))
+
+        for_each(range(len(names)), note)
+
+    def _job_ids(self, runs: Sequence[Status]) -> dict[str, str]:
+        names = {run.name for run in runs}
+        return {
+            one["name"]: one["job"]
+            for one in self.target.records.all()
+            if one["name"] in names and "job" in one
+        }
+
+    def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
+        waiting, limit = [run.spec for run in live if is_waiting(run)], work.parallel or len(live)
+        alike: dict[object, list[RunSpec]] = {}
+        for spec in waiting:
+            alike.setdefault(_resources(spec), []).append(spec)
+        for specs in alike.values():
+            self._submit(work, specs, now=len(live) <= limit)
+        if waiting and len(live) > limit:
+            keys = self._stage(work, {"names": [spec.name for spec in waiting], "jobs": self._job_ids(live)})
+            place, layout = self.target.place, self.target.layout()
+            self.target.jobs.submit(
+                *requests.for_feeder(_feeder_name(work.sweep), keys, limit, place, layout)
+            )
+
+    def _feeders(self, sweep: str) -> list[str]:
+        jobs, queue = self.target.jobs, queue_name(self.target.place, HELPER_PROFILE, spot=False)
+        found = jobs.named(queue, _feeder_name(sweep)) if queue in jobs.queues() else []
+        return [job["jobId"] for job in found if job["status"] not in ENDED]
+
+    def is_fed(self, sweep: str) -> bool:
+        return bool(self._feeders(sweep))
+
+    def stop_feeder(self, sweep: str) -> None:
+        self.target.jobs.stop(self._feeders(sweep), "its sweep has changed")
+
+    def stop(self, trials: Sequence[Status], reason: str, release: bool) -> None:
+        records, live = self.target.records, [run for run in trials if run.live]
+        for_each(live, lambda run: records.note(run.name, first_stands=True, cancelled=reason))
+        self.target.jobs.stop(self._job_ids(live).values(), reason)
+        names, marks = {run.name for run in trials}, {"released": "true"} if release else {}
+        ended = [run for run in self.target.runs() if run.name in names]
+        for_each(ended, lambda run: records.note(run.name, False, progress=final_progress(run), **marks))
+
+    def clear(self, sweep: str) -> None:
+        for name in (sweep, _feeder_name(sweep)):
+            self.target.jobs.deregister(name)
+        Bucket(self.target.place).remove(f".trainstack/sweeps/{sweep}/")

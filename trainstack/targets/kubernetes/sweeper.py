@@ -1,0 +1,143 @@
+"""Sweeps on Kubernetes. A trial waits as a record alone, until one small Job makes its objects."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from ...errors import TrainstackError
+from ...runner.files import Json
+from ...runner.kube import SWEEP_LABEL, pack_objects, record_name
+from ...runner.pod import BOOTSTRAP
+from ...spec import RunSpec, Status
+from ..sweeper import Sweeper, SweepWork, for_each, is_waiting
+from . import kinds, manifests, rights
+from .kinds import Kind
+from .pods import condition
+from .pools import cpu_toleration
+from .ray_job import ray_job
+
+if TYPE_CHECKING:
+    from .target import KubernetesTarget
+
+DEFAULT_PARALLEL = 100
+FEEDER_RIGHTS: dict[Kind, tuple[str, ...]] = {
+    kinds.CONFIG_MAP: ("get", "list", "patch"),
+    kinds.TRAIN_JOB: ("get", "create"),
+    kinds.RAY_JOB: ("get", "create", "delete"),
+    kinds.RUNTIME: ("create",),
+    kinds.ROLE: ("create",),
+    kinds.ROLE_BINDING: ("create",),
+}
+
+
+def feeder_name(sweep: str) -> str:
+    return f"{sweep}-feeder"
+
+
+def _record(spec: RunSpec, created: float) -> Json:
+    job = (
+        [(kinds.RAY_JOB, ray_job(spec))]
+        if spec.framework == "ray"
+        else [(kinds.RUNTIME, manifests.runtime(spec)), (kinds.TRAIN_JOB, manifests.train_job(spec))]
+    )
+    record, namespace = manifests.record(spec), manifests.pod_of(spec).namespace
+    objects = [(kind.path(namespace), body) for kind, body in (*manifests.support(spec, None), *job)]
+    record["data"] |= {"objects": pack_objects(objects), "created": f"{created:.6f}"}
+    return record
+
+
+def _metadata(name: str, sweep: str) -> Json:
+    return {"name": name, "labels": {**kinds.MANAGED, SWEEP_LABEL: sweep}}
+
+
+def _feeder(work: SweepWork, trial: RunSpec) -> list[tuple[Kind, Json]]:
+    name, pod = feeder_name(work.sweep), manifests.pod_of(trial)
+    metadata = _metadata(name, work.sweep)
+    container = {
+        "name": "feeder",
+        "image": pod.helper_image,
+        "command": [*manifests.RUNNER, "feed", str(work.parallel or DEFAULT_PARALLEL), "pod", work.sweep],
+        "resources": {"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}},
+        "volumeMounts": [{"name": "runner", "mountPath": str(BOOTSTRAP)}],
+    }
+    spec = {
+        "restartPolicy": "OnFailure",
+        "terminationGracePeriodSeconds": 0,
+        "serviceAccountName": name,
+        "imagePullSecrets": [{"name": secret} for secret in pod.image_pull_secrets],
+        "tolerations": [cpu_toleration(pod.platform)],
+        "containers": [container],
+        "volumes": [{"name": "runner", "configMap": {"name": manifests.shared_runner_name(work.sweep)}}],
+    }
+    job = {"backoffLimit": 1000, "template": {"metadata": {"labels": metadata["labels"]}, "spec": spec}}
+    reference = {"apiGroup": kinds.ROLE.group, "kind": "Role", "name": name}
+    subjects = [{"kind": "ServiceAccount", "name": name, "namespace": pod.namespace}]
+    return [
+        (kinds.SERVICE_ACCOUNT, kinds.SERVICE_ACCOUNT.new(metadata)),
+        (kinds.ROLE, kinds.ROLE.new(metadata, rules=rights.rules(FEEDER_RIGHTS))),
+        (kinds.ROLE_BINDING, kinds.ROLE_BINDING.new(metadata, roleRef=reference, subjects=subjects)),
+        (kinds.JOB, kinds.JOB.new(metadata, spec=job)),
+    ]
+
+
+class KubernetesSweeper(Sweeper["KubernetesTarget"]):
+    target: "KubernetesTarget"
+
+    def create(self, work: SweepWork, secrets: Mapping[str, str]) -> None:
+        api, now = self.target.api, time.time()
+        metadata = _metadata(manifests.shared_runner_name(work.sweep), work.sweep)
+        api.create(
+            kinds.CONFIG_MAP,
+            kinds.CONFIG_MAP.new(metadata, immutable=True, binaryData=manifests.runner_files()),
+        )
+        for spec in {manifests.pod_of(one).claims["checkpoints"]: one for one in work.new}.values():
+            with self.target.store(spec) as claim:
+                for archive in work.archives:
+                    claim.keep_archive(archive)
+        for_each(
+            enumerate(work.new), lambda one: api.create(kinds.CONFIG_MAP, _record(one[1], now + one[0] / 1e6))
+        )
+
+    def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
+        for kind, body in _feeder(work, live[-1].spec) if any(map(is_waiting, live)) else ():
+            self.target.api.create(kind, body)
+
+    def is_fed(self, sweep: str) -> bool:
+        job = self.target.api.get(kinds.JOB, feeder_name(sweep))
+        return job is not None and not condition(job, "Failed")
+
+    def stop_feeder(self, sweep: str) -> None:
+        if not self.target.exists:
+            return
+        api, deadline = self.target.api, time.monotonic() + 120
+        api.delete(kinds.JOB, feeder_name(sweep))
+        while api.find(kinds.POD, f"{SWEEP_LABEL}={sweep},!{kinds.RUN_LABEL}"):
+            if time.monotonic() > deadline:
+                raise TrainstackError(f"The pod of {feeder_name(sweep)} has not gone yet. Try again.")
+            time.sleep(0.3)
+
+    def stop(self, trials: Sequence[Status], reason: str, release: bool) -> None:
+        """All are marked first, so that none starts in the place of another."""
+        if not trials:
+            return
+        api = self.target.api
+        marks = {"cancelled": reason} | ({"released": "true"} if release else {})
+        waiting = [run for run in trials if is_waiting(run)]
+        for_each(waiting, lambda run: api.patch(kinds.CONFIG_MAP, record_name(run.name), {"data": marks}))
+        # The feeder may have got halfway with a few.
+        begun = {
+            item["metadata"]["name"]
+            for sweep in {run.spec.sweep for run in waiting}
+            for kind in (kinds.RUNTIME, kinds.RAY_JOB)
+            for item in api.find(kind, f"{SWEEP_LABEL}={sweep}")
+        }
+        rest = [run.name for run in trials if not is_waiting(run) or run.name in begun]
+        for_each(rest, self.target.release if release else lambda name: self.target.cancel(name, reason))
+
+    def clear(self, sweep: str) -> None:
+        if self.target.exists:
+            api = self.target.api
+            for kind in (kinds.ROLE_BINDING, kinds.ROLE, kinds.SERVICE_ACCOUNT):
+                api.delete(kind, feeder_name(sweep))
+            for shared in api.find(kinds.CONFIG_MAP, f"{SWEEP_LABEL}={sweep},!{kinds.RUN_LABEL}"):
+                api.delete(kinds.CONFIG_MAP, shared["metadata"]["name"])

@@ -1,0 +1,73 @@
+"""Sweeps on this machine. A detached feeder starts the trials."""
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psutil
+
+from ...bundle import runner_zip
+from ...runner import files, local_start
+from ...spec import Status
+from ..sweeper import Sweeper, SweepWork, for_each, is_waiting
+from . import processes
+
+if TYPE_CHECKING:
+    from .target import LocalTarget
+
+
+class LocalSweeper(Sweeper["LocalTarget"]):
+    target: "LocalTarget"
+
+    def _folder(self, sweep: str) -> Path:
+        return self.target.home / "sweeps" / sweep
+
+    def create(self, work: SweepWork, secrets: Mapping[str, str]) -> None:
+        self.target.create(work.new, work.archives)
+
+    def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
+        folder = self._folder(work.sweep)
+        folder.mkdir(parents=True, exist_ok=True)
+        with local_start.locked(folder / "lock") as lock:
+            if lock is not None and any(map(is_waiting, live)):
+                files.write(folder / "trials.json", {"names": [run.name for run in live]})
+                (folder / "runner.pyz").write_bytes(runner_zip())
+                words = ["feed", str(work.parallel or os.cpu_count() or 1), "local", str(folder)]
+                env = processes.launch_environment(secrets, any(run.spec.gpus for run in live))
+                local_start.detach(folder / "runner.pyz", words, lock, folder / "feeder.log", env)
+
+    def is_fed(self, sweep: str) -> bool:
+        return local_start.is_locked(self._folder(sweep) / "lock")
+
+    def stop_feeder(self, sweep: str) -> None:
+        runner = str(self._folder(sweep) / "runner.pyz")
+        for process in psutil.process_iter() if self.is_fed(sweep) else ():
+            with contextlib.suppress(psutil.Error):
+                if process.cmdline()[2:4] == [runner, "feed"]:
+                    process.kill()
+        deadline = time.monotonic() + 10
+        while self.is_fed(sweep) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    def stop(self, trials: Sequence[Status], reason: str, release: bool) -> None:
+        """All hear at once, so that none starts in the place of another."""
+        for run in (run for run in trials if run.live):
+            self.target.folder(run.name).ask_to_cancel(reason)
+
+        def stop_one(run: Status) -> None:
+            folder = self.target.folder(run.name)
+            if is_waiting(run) and not processes.has_runner(folder):
+                folder.end("cancelled", reason)
+            elif run.live or run.state == "lost" or processes.has_runner(folder):
+                self.target.cancel(run.name, reason)
+            if release:
+                folder.released.touch()
+
+        for_each(trials, stop_one)
+
+    def clear(self, sweep: str) -> None:
+        shutil.rmtree(self._folder(sweep), ignore_errors=True)
