@@ -1,7 +1,7 @@
 """The seam between a cloud's cluster and the platform on it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pulumi
@@ -10,6 +10,8 @@ import pulumi
 @dataclass(frozen=True)
 class Cloud:
     kubeconfig: pulumi.Input[str]
-    # By namespace and mount: the CSI source of a fixed path. A dynamic claim, made again, would be empty.
+    # By namespace and mount: a volume's source at a fixed path. A dynamic claim, made again, would be empty.
     volumes: Mapping[str, Mapping[str, Mapping[str, Any]]]
-    node_class: Mapping[str, Any] = field(default_factory=dict)  # where Karpenter's nodes go, and as whom
+    # Where Karpenter's nodes go, and as whom. None where the cloud has made the pools itself.
+    node_class: Mapping[str, Any] | None = None
+    prepare: Mapping[str, Any] | None = None  # an object to declare, and wait for, before the claims

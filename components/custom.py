@@ -1,4 +1,4 @@
-"""Declares a rendered manifest as a custom resource."""
+"""Declares a rendered manifest as a resource."""
 
 from importlib.metadata import version
 

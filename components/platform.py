@@ -19,6 +19,8 @@ from trainstack.units import show_mebibytes
 from .access import Access, AccessArgs
 from .addons import Addons, AddonsArgs
 from .cloud import Cloud
+from .custom import declare
+from .download_cache import DownloadCache, DownloadCacheArgs
 from .messages import plain_errors, report
 from .node_pools import NodePools, NodePoolsArgs
 from .plugins import fetch_plugin
@@ -98,35 +100,54 @@ class Platform(pulumi.ComponentResource):
         own = SecretsArgs(namespace, stack_object(args.site.scope), args.secrets, account)
         return Secrets(name, own, self._after(*after))
 
+    def _storage(
+        self, name: str, args: PlatformArgs, namespace: str, survey: Survey | None, *after: pulumi.Resource
+    ) -> Storage:
+        """There is no survey before the cluster exists."""
+        config = args.site.config
+        with plain_errors():
+            own = StorageArgs(
+                namespace=namespace,
+                create_namespace=survey.namespace_is_ours() if survey else namespace != "default",
+                volumes=config.volumes,
+                storage_class=config.kubernetes.storage_class,
+                existing=config.kubernetes.claims,
+                taken_back=_taken_back(survey) if survey else {},
+                fixed=args.cloud.volumes[namespace] if args.cloud else {},
+            )
+        return Storage(name, own, self._after(*after))
+
     def _provide(self, args: PlatformArgs, surveys: Sequence[Survey]) -> None:
-        config, layouts = args.site.config, args.site.layouts
-        settings = config.kubernetes
+        config, layouts, cloud = args.site.config, args.site.layouts, args.cloud
+        settings, found = config.kubernetes, {survey.layout.namespace: survey for survey in surveys}
         addons = [Addons("addons", AddonsArgs(settings), self._after())] if settings.install else []
         parts: list[pulumi.Resource] = [*addons]
-        found, cloud = {survey.layout.namespace: survey for survey in surveys}, args.cloud
-        for namespace in (layout.namespace for layout in layouts):
-            survey = found.get(namespace)  # there is none before the cluster exists
-            suffix = "" if namespace == settings.namespace else f".{namespace}"
-            with plain_errors():
-                storage_args = StorageArgs(
-                    namespace=namespace,
-                    create_namespace=survey.namespace_is_ours() if survey else namespace != "default",
-                    volumes=config.volumes,
-                    storage_class=settings.storage_class,
-                    existing=settings.claims,
-                    taken_back=_taken_back(survey) if survey else {},
-                    fixed=cloud.volumes[namespace] if cloud else {},
+        prepared = []
+        if cloud and cloud.prepare:
+            prepared = [
+                declare(
+                    "prepare",
+                    dict(cloud.prepare),
+                    self._after().merge(pulumi.ResourceOptions(provider=self.provider)),
                 )
-            storage = Storage(f"storage{suffix}", storage_args, self._after())
+            ]
+        for layout in layouts:
+            namespace = layout.namespace
+            suffix = "" if namespace == settings.namespace else f".{namespace}"
+            storage = self._storage(f"storage{suffix}", args, namespace, found.get(namespace), *prepared)
             parts += [
                 storage,
                 self._secrets(f"secrets{suffix}", args, namespace, settings.service_account, storage),
             ]
-        if pooled := [layouts[0].profiles[name] for name in layouts[0].pools]:
+            if config.cache.origins:
+                cache = DownloadCacheArgs(config.cache, namespace, layout.claims["cache"], layout.scope)
+                DownloadCache(f"cache{suffix}", cache, self._after(storage))
+        node_class = cloud.node_class if cloud else {}
+        if node_class is not None and (pooled := [layouts[0].profiles[name] for name in layouts[0].pools]):
             parts.append(
                 NodePools(
                     "pools",
-                    NodePoolsArgs(pooled, args.site.scope, settings, cloud.node_class if cloud else {}),
+                    NodePoolsArgs(pooled, args.site.scope, settings, node_class),
                     self._after(*addons),
                 )
             )

@@ -7,12 +7,11 @@ from typing import Any
 
 import pulumi
 
-from trainstack.aws.idle_cost import describe_platform
 from trainstack.config import sources
 from trainstack.config.load import Loaded, load
 from trainstack.errors import Findings, TrainstackError
 from trainstack.identity import SWEEP
-from trainstack.launch.cost import describe_launch, describe_trials
+from trainstack.launch.cost import describe_launch, describe_platform, describe_trials
 from trainstack.launch.plan import SOLE_LAUNCH, Plan, plan
 from trainstack.launch.receipt import Note, Receipt
 from trainstack.launch.site import Site, find_site
@@ -126,8 +125,8 @@ def _begin(site: Site, planned: Plan, receipt: Receipt, stored: Receipt | None, 
         last=sweep if trials else launched[-1].name if launched else last or held,
         pending=True,
     )
-    if site.ground and site.location.aws:
-        pulumi.log.info(describe_platform(site.location.aws, site.ground, site.config.makes_eks))
+    if idle := describe_platform(site):
+        pulumi.log.info(idle)
     for spec in launched:
         pulumi.log.info(describe_launch(spec))
     if trials:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import pulumi
 
+from trainstack.aws.ground import Ground
+from trainstack.gcp.ground import GcpGround
 from trainstack.launch.site import Site
 from trainstack.targets.batch.layout import BatchLayout
 
@@ -14,6 +16,8 @@ from .handles import SecretHandle
 
 if TYPE_CHECKING:
     from trainstack.targets.kubernetes.survey import Survey
+
+    from .gcp.gke import Gke
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,8 @@ class AwsPlatform(pulumi.ComponentResource):
 
         super().__init__("trainstack:aws:Platform", name, None, opts)
         place, ground, child = site.location.aws, site.ground, pulumi.ResourceOptions(parent=self)
-        assert place and ground  # noqa: PT018
+        assert place
+        assert isinstance(ground, Ground)
         if isinstance(site.offer, BatchLayout):
             from .aws.batch import FOLDER, Batch, BatchArgs
 
@@ -58,7 +63,11 @@ class AwsPlatform(pulumi.ComponentResource):
 def provision(
     site: Site, secrets: Mapping[str, pulumi.Input[str]], surveys: "Sequence[Survey] | None" = None
 ) -> Provisioned:
-    cloud = AwsPlatform("aws", site) if site.ground else None
+    cloud: AwsPlatform | Gke | None = AwsPlatform("aws", site) if isinstance(site.ground, Ground) else None
+    if site.location.gcp and isinstance(site.ground, GcpGround):
+        from .gcp import gke
+
+        cloud = gke.Gke("gcp", gke.GkeArgs(site.location.gcp, site.ground, site.layouts))
     beneath: list[pulumi.Resource] = [cloud] if cloud else []
     if isinstance(site.offer, BatchLayout):
         return Provisioned([*beneath, SecretHandle("secrets", site, secrets)])

@@ -26,8 +26,21 @@ class StorageArgs:
     existing: Claims = field(default_factory=Claims)
     # By mount, for claims that an earlier update made: spec fields to keep as they are.
     taken_back: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    # By mount, on a cluster that the stack makes: the CSI source of a fixed path. See Cloud.
+    # By mount, on a cluster that the stack makes: the source of a fixed path. See Cloud.
     fixed: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+def mountpoint(s3: S3Config, handle: str, **attributes: str) -> dict[str, Any]:
+    """The source of a volume that is an S3 bucket."""
+    options = ["allow-delete", "allow-overwrite", "allow-other"]
+    options += [f"region {s3.region}"] if s3.region else []
+    options += [f"prefix {s3.prefix.strip('/')}/"] if s3.prefix else []
+    driver = {
+        "driver": "s3.csi.aws.com",
+        "volumeHandle": handle,
+        "volumeAttributes": {"bucketName": s3.bucket, **attributes},
+    }
+    return {"mountOptions": options, "csi": driver}
 
 
 class Storage(pulumi.ComponentResource):
@@ -46,7 +59,7 @@ class Storage(pulumi.ComponentResource):
             self._retained = self._retained.merge(pulumi.ResourceOptions(depends_on=[namespace]))
         for mount in MOUNTS:
             if mount in args.fixed:
-                self._static(f"{name}-{mount}", self.claims[mount], args.fixed[mount], [])
+                self._static(f"{name}-{mount}", self.claims[mount], args.fixed[mount])
             elif not getattr(args.existing, mount):
                 spec = {
                     "accessModes": [args.volumes.access_mode],
@@ -58,7 +71,10 @@ class Storage(pulumi.ComponentResource):
                     f"{name}-{mount}", self.claims[mount], without_empty(spec), mount in args.taken_back
                 )
         if args.volumes.s3.bucket and not args.existing.s3:
-            self._bucket(f"{name}-s3", self.claims["s3"], args.volumes.s3, own=bool(args.fixed))
+            source = args.fixed.get("s3") or mountpoint(
+                args.volumes.s3, f"{self.claims['s3']}-{args.namespace}"
+            )
+            self._static(f"{name}-s3", self.claims["s3"], source)
         self.register_outputs({"claims": self.claims})
 
     def _claim(self, name: str, claim: str, spec: Any, exists: bool = False) -> None:
@@ -71,24 +87,7 @@ class Storage(pulumi.ComponentResource):
         fixed = pulumi.ResourceOptions(ignore_changes=["spec.storageClassName"] if exists else None)
         core.PersistentVolumeClaim(name, metadata=metadata, spec=spec, opts=self._retained.merge(fixed))
 
-    def _bucket(self, name: str, claim: str, s3: S3Config, own: bool) -> None:
-        """Of the stack's own bucket, each namespace gets a part, which its pods reach as themselves."""
-        prefix = self._namespace if own else s3.prefix
-        options = ["allow-delete", "allow-overwrite", "allow-other"]
-        options += [f"region {s3.region}"] if s3.region else []
-        options += [f"prefix {prefix.strip('/')}/"] if prefix else []
-        attributes = {
-            "bucketName": s3.bucket,
-            **({"authenticationSource": "pod", "stsRegion": s3.region} if own else {}),
-        }
-        source = {
-            "driver": "s3.csi.aws.com",
-            "volumeHandle": f"{claim}-{self._namespace}",
-            "volumeAttributes": attributes,
-        }
-        self._static(name, claim, source, options)
-
-    def _static(self, name: str, claim: str, source: Mapping[str, Any], options: list[str]) -> None:
+    def _static(self, name: str, claim: str, source: Mapping[str, Any]) -> None:
         volume = f"{claim}-{self._namespace}"
         shared = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
         metadata: Any = {"name": volume, "labels": MANAGED, "annotations": {"pulumi.com/skipAwait": "true"}}
@@ -97,8 +96,7 @@ class Storage(pulumi.ComponentResource):
             "capacity": {"storage": NOMINAL_SIZE},
             "persistentVolumeReclaimPolicy": "Retain",
             "claimRef": {"namespace": self._namespace, "name": claim},
-            "mountOptions": options or None,
-            "csi": dict(source),
+            **source,
         }
         core.PersistentVolume(name, metadata=metadata, spec=spec, opts=self._retained)
         self._claim(

@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=../schemas/profile.json
 description: Eight A100, 80 GB each
 instance_types: [p4de.24xlarge]
+gke_machine_type: a2-ultragpu-8g
 gpu_request: 8
 cpu_request: 90
 memory_request: 1040Gi

@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=../schemas/profile.json
 description: Eight A100, 40 GB each
 instance_types: [p4d.24xlarge]
+gke_machine_type: a2-highgpu-8g
 gpu_request: 8
 cpu_request: 90
 memory_request: 1040Gi

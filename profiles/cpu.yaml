@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=../schemas/profile.json
 description: No GPU
 instance_types: [m6i.large, m6i.xlarge, m5.xlarge]
+gke_machine_type: n2-standard-4
 gpu_request: 0
 cpu_request: 1
 memory_request: 4Gi

@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=../schemas/profile.json
 description: One L4, 24 GB
 instance_types: [g6.xlarge]
+gke_machine_type: g2-standard-8
 gpu_request: 1
 cpu_request: 3
 memory_request: 13Gi

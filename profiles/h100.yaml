@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=../schemas/profile.json
 description: One H100, 80 GB
 instance_types: [p5.4xlarge]
+gke_machine_type: a3-highgpu-8g
 gpu_request: 1
 cpu_request: 15
 memory_request: 228Gi

@@ -8,7 +8,7 @@ from pathlib import Path
 from .programs import CACHE, building, conda, is_cached, run
 
 PAUSE = "localhost/pause:1"
-PYTHON = "localhost/python:1"  # Debian with python3
+PYTHON = "localhost/python:1"  # Debian with python3 and nginx
 TORCH = "localhost/torch:1"  # the same, with torch and scikit-learn first on PATH
 SYSTEM_PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -31,13 +31,17 @@ def _describe(folder: Path, tag: str, layers: list[str], settings: dict[str, lis
 
 def archive() -> Path:
     """All the images, in the format that `docker save` writes."""
-    folder = CACHE / "images-1"
+    folder = CACHE / "images-2"
     if not is_cached(folder):
         torch = conda("torch-1")
         with building(folder) as parts:
             shutil.copy("/usr/bin/catatonit", parts / "pause")
             run("tar", "-cf", "pause.tar", "--remove-files", "pause", cwd=parts)
-            debian = ("--variant=essential", "--include=python3", "--dpkgopt=path-exclude=/usr/share/doc/*")
+            debian = (
+                "--variant=essential",
+                "--include=python3,nginx-light,ca-certificates",
+                "--dpkgopt=path-exclude=/usr/share/doc/*",
+            )
             run("unshare", "--mount", "mmdebstrap", *debian, "bookworm", parts / "python.tar")
             unused = ("--exclude=*.a", "--exclude=include", "--exclude=tests")
             run("tar", "-cf", parts / "torch.tar", *unused, r"--transform=s,^\.,opt/torch,S", ".", cwd=torch)

@@ -71,9 +71,8 @@ os.environ.update(
     PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="true",
     AWS_EC2_METADATA_DISABLED="true",
 )
-print(
-    "| Target | Trials | `up` | Times one run's | `ps` | `report` | `destroy` |\n|---|---|---|---|---|---|---|"
-)
+print("| Target | Trials | `up` | Times one run's | `ps` | `report` | `destroy` |")
+print("|---" * 7 + "|")
 for target, _, counts in (word.partition(":") for word in sys.argv[1:]):
     with fresh(target) as stack:
         one = measure(stack, *UP)[0]

@@ -56,6 +56,11 @@ class AwsPlace(Stored):
     def cluster_arn(self) -> str:
         return self.arn("eks", f"cluster/{self.prefix}")
 
+    @property
+    def context(self) -> str:
+        """As the AWS CLI would name it."""
+        return self.cluster_arn
+
     def named(self, own: str) -> str:
         """No platform's name has an underscore, so `named("*")` matches no other platform's things."""
         return f"{self.prefix}_{own}"
@@ -70,6 +75,31 @@ class AwsPlace(Stored):
         return f"arn:{self.partition}:{service}:{self.region * (service != 'iam')}:{self.account}:{resource}"
 
 
+class GcpPlace(Stored):
+    """A platform in a Google Cloud project, and the names of what it has there."""
+
+    project: str
+    region: str
+    name: str
+
+    @property
+    def prefix(self) -> str:
+        return f"trainstack-{self.name}"
+
+    @property
+    def bucket(self) -> str:
+        return f"{self.prefix}-{digest(self.project, self.region, length=12)}"
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {"trainstack-stack": self.name}
+
+    @property
+    def context(self) -> str:
+        """As gcloud would name it."""
+        return f"gke_{self.project}_{self.region}_{self.prefix}"
+
+
 class Location(Stored):
     """Where a stack's runs are. It holds no credentials."""
 
@@ -80,6 +110,11 @@ class Location(Stored):
     namespace: str = ""
     cluster: str = ""  # the UID of kube-system, where it may be read; or Slurm's ClusterName
     aws: AwsPlace | None = None
+    gcp: GcpPlace | None = None
+
+    @property
+    def cloud(self) -> AwsPlace | GcpPlace | None:
+        return self.aws or self.gcp
 
     def same_place(self, other: "Location") -> bool:
         known = self.cluster and other.cluster
@@ -145,6 +180,7 @@ class PodSpec(Placement):
     one_zone: bool
     queue: str | None
     priority_class: str | None
+    annotations: dict[str, str]  # that the cluster needs on pods
     efa: int  # interfaces
     copies: bool  # its record and metrics are copied to /s3
 

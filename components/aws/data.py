@@ -14,7 +14,8 @@ from trainstack.targets.batch.store import ERRANDS
 
 from .network import Network
 
-OWNER = 1000  # of every file, whichever user an image runs as
+# Of every file, whichever user an image runs as. Under root, pip uses no cache that another user owns.
+OWNER = 0
 
 
 @dataclass(frozen=True)

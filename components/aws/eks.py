@@ -11,18 +11,20 @@ from pulumi_aws import ec2, eks
 from trainstack.aws import policies
 from trainstack.aws.ground import Ground
 from trainstack.aws.idle_cost import SYSTEM_DISK, SYSTEM_NODE, SYSTEM_NODES
-from trainstack.config.models import StackConfig
+from trainstack.config.models import S3Config, StackConfig
 from trainstack.identity import digest
 from trainstack.spec import AwsPlace
 from trainstack.targets.kubernetes import rights
-from trainstack.targets.kubernetes.eks import VERSION, kubeconfig
+from trainstack.targets.kubernetes.clouds import kubeconfig
 from trainstack.targets.kubernetes.platform import MOUNTS, Layout
 
 from ..cloud import Cloud
+from ..storage import mountpoint
 from .foundation import Foundation
 from .karpenter import KarpenterAccess, KarpenterAccessArgs
 from .roles import Role, RoleArgs, grant_launchers
 
+VERSION = "1.35"
 NODE_POLICIES = (
     "AmazonEKSWorkerNodePolicy",
     "AmazonEKS_CNI_Policy",
@@ -38,6 +40,22 @@ class EksArgs:
     config: StackConfig
     layouts: Sequence[Layout]
     foundation: Foundation
+
+
+def _volumes(args: EksArgs, namespace: str) -> dict[str, Any]:
+    """Of the bucket, each namespace gets a part, which its pods reach as themselves."""
+    data, place = args.foundation.data, args.place
+    handles = {
+        mount: pulumi.Output.concat(data.file_system_id, "::", data.access_points[namespace, mount])
+        for mount in MOUNTS
+    }
+    part = S3Config(bucket=place.bucket, region=place.region, prefix=namespace)
+    bucket = mountpoint(
+        part, f"{place.bucket}-{namespace}", authenticationSource="pod", stsRegion=place.region
+    )
+    return {
+        mount: {"csi": {"driver": "efs.csi.aws.com", "volumeHandle": handles[mount]}} for mount in MOUNTS
+    } | {"s3": bucket}
 
 
 class Eks(pulumi.ComponentResource):
@@ -84,23 +102,11 @@ class Eks(pulumi.ComponentResource):
         KarpenterAccess("karpenter", KarpenterAccessArgs(place, cluster.name), child)
         for layout in args.layouts:
             self._identity(args, cluster, layout)
-        data = args.foundation.data
         self.cloud = Cloud(
             kubeconfig=pulumi.Output.all(cluster.endpoint, cluster.certificate_authority.data).apply(
                 lambda found: json.dumps(kubeconfig(place, *found))
             ),
-            volumes={
-                layout.namespace: {
-                    mount: {
-                        "driver": "efs.csi.aws.com",
-                        "volumeHandle": pulumi.Output.concat(
-                            data.file_system_id, "::", data.access_points[layout.namespace, mount]
-                        ),
-                    }
-                    for mount in MOUNTS
-                }
-                for layout in args.layouts
-            },
+            volumes={layout.namespace: _volumes(args, layout.namespace) for layout in args.layouts},
             node_class={
                 "instanceProfile": node.instance_profile.name,
                 "subnetSelectorTerms": [{"id": subnet} for subnet in network.subnet_ids],
@@ -153,7 +159,10 @@ class Eks(pulumi.ComponentResource):
             "aws-efs-csi-driver": None,
             "aws-mountpoint-s3-csi-driver": everywhere,
         }
-        for addon, values in ({"vpc-cni": None, "kube-proxy": None, "coredns": None} | addons).items():
+        for addon, values in (
+            {"vpc-cni": json.dumps({"enableNetworkPolicy": "true"}), "kube-proxy": None, "coredns": None}
+            | addons
+        ).items():
             eks.Addon(
                 addon,
                 cluster_name=cluster.name,

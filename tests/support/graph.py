@@ -1,6 +1,8 @@
 """The resources that a stack declares, on Pulumi's mocks, with the order that the engine would keep."""
 
 import json
+import os
+import shutil
 from dataclasses import dataclass, field
 
 import pulumi
@@ -38,6 +40,14 @@ class Mocks(pulumi.runtime.Mocks):
             "certificateAuthority": {"data": "Y2E="},
             "vpcConfig": {**args.inputs.get("vpcConfig", {}), "clusterSecurityGroupId": "sg-0cluster"},
         }
+        if args.typ.startswith("gcp"):
+            servers = [{**one, "ipAddresses": ["10.9.0.2"]} for one in args.inputs.get("networks", [])]
+            google = {
+                "email": "node@example",
+                "endpoint": "203.0.113.1",
+                "masterAuth": {"clusterCaCertificate": "Y2E="},
+            }
+            return args.name, {**args.inputs, **google, **({"networks": servers} if servers else {})}
         identifier = f"{prefixes.get(kind, kind)}-0{args.name.replace('-', '')}"
         return identifier, {
             **args.inputs,
@@ -101,3 +111,11 @@ class Graph(MockMonitor):
 
     def snapshot(self):
         return {urn: json.dumps(node.inputs, sort_keys=True, default=str) for urn, node in self.nodes.items()}
+
+
+def login_commands(monkeypatch, folder):
+    """A preview asks only that they are on PATH."""
+    (folder / "bin").mkdir()
+    for name in ("aws", "gke-gcloud-auth-plugin"):
+        (folder / "bin" / name).symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}")

@@ -151,6 +151,7 @@ def test_profiles_lists_the_good_and_reports_the_broken(cli, tmp_path):
         ("batch", "SubmitJob"),
         ("slurm", "SlurmJob"),
         ("sweep", "SubmitJob"),
+        ("gke", "TrainJob"),
     ],
 )
 def test_every_example_stack_renders_without_a_cluster(cli, example, last):

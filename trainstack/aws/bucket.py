@@ -1,13 +1,11 @@
 """Objects in a platform's bucket."""
 
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from typing import IO
 
 from botocore.exceptions import BotoCoreError
 
 from ..runner.files import Json
-from ..runner.gather import summarise
 from ..spec import AwsPlace
 from .account import account_at, unreachable
 
@@ -45,15 +43,6 @@ class Bucket:
     def folders(self, prefix: str) -> list[str]:
         found = self._list("CommonPrefixes", prefix, Delimiter="/")
         return [one["Prefix"].removeprefix(prefix).rstrip("/") for one in found]
-
-    def metrics(self, folders: Mapping[str, str]) -> dict[str, Json]:
-        """For each run, what runner.gather makes of the copy of its metrics under that prefix."""
-
-        def read(prefix: str) -> Json:
-            return summarise((self.get(f"{prefix}metrics.jsonl") or b"").splitlines())
-
-        with ThreadPoolExecutor(8) as pool:
-            return dict(zip(folders, pool.map(read, folders.values()), strict=True))
 
     def remove(self, prefix: str) -> None:
         for key in self.sizes(prefix):

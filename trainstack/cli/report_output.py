@@ -7,6 +7,7 @@ from pathlib import Path
 from ..errors import TrainstackError
 from ..report.formats import as_csv, as_html, cell
 from ..report.table import Report
+from ..targets.buckets import bucket_of
 from .session import Session
 from .terminal import print_field, say, table
 
@@ -26,10 +27,11 @@ def write_files(
 ) -> None:
     location, name = session.target.location, f"{report.title.partition(',')[0]}.csv"
     if to_bucket:
-        if not location.aws:
+        if not location.cloud:
             raise TrainstackError("--to-bucket: this stack makes no bucket. Use --csv s3://BUCKET/KEY.")
-        folder = f"{location.namespace}/" * (location.target == "kubernetes")
-        _to_s3(f"s3://{location.aws.bucket}/{folder}reports/{name}", as_csv(report), session)
+        key = f"{location.namespace}/" * (location.target == "kubernetes") + f"reports/{name}"
+        bucket_of(location).put(key, as_csv(report).encode())
+        say(f"Wrote {key} in bucket {location.cloud.bucket}")
     if csv == "-":
         sys.stdout.write(as_csv(report))
     elif csv and csv.startswith("s3://"):

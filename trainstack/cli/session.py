@@ -100,16 +100,13 @@ class Session:
     @cached_property
     def library(self) -> Library:
         """In a `run` stack, what the platform offers."""
-        offered = None
-        if self.stack and self.config(Findings()).config.role == "run":
+        offered, config = None, self.config(Findings()).config if self.stack else StackConfig()
+        if config.role == "run":
             from ..launch.site import find_site
 
-            findings = Findings()
             earlier = self.note.receipt if self.note else None
-            offered = find_site(
-                self.config(findings).config, *self.require_stack(), findings, earlier
-            ).offered
-        return Library(self.project.root if self.project else None, offered)
+            offered = find_site(config, *self.require_stack(), Findings(), earlier).offered
+        return Library(self.project.root if self.project else None, offered, config.made_cluster == "gke")
 
     @cached_property
     def targets(self) -> list[Target]:
@@ -142,7 +139,9 @@ class Session:
         config = self.config(findings).config
         # A mistake in a run's keys must not keep anyone from finding and killing runs.
         findings.problems = [
-            one for one in findings.problems if one.key.startswith(("target", "kubernetes", "aws", "slurm"))
+            one
+            for one in findings.problems
+            if one.key.startswith(("target", "kubernetes", "aws", "gcp", "slurm"))
         ]
         findings.raise_problems()
         return open_target(

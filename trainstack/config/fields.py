@@ -35,11 +35,9 @@ def between(least: int, most: int, allowed: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def one_of(*choices: str, later: tuple[str, ...] = ()) -> BeforeValidator:
+def one_of(*choices: str) -> BeforeValidator:
     def choose(value: object) -> str:
         word = str(value).strip().lower()
-        if word in later:
-            raise InvalidError("not available in this release", f"use {' or '.join(choices)}.")
         for choice in choices:
             if choice.lower() == word:
                 return choice

@@ -14,7 +14,6 @@ from .sources import Retyped, Secret, decode
 Key = tuple[str, ...]
 Value = str | Secret
 
-LATER = ("cache",)
 PLACEHOLDERS = {
     "env": "<VAR>",
     "secrets": "<VAR>",
@@ -123,8 +122,6 @@ class _Flattener:
     def unknown(self, key: Key, kind: Any, rest: list[str], value: Any) -> None:
         typed = (*key, *rest)
         remove = f"pulumi config rm {'.'.join(typed)}"
-        if _plain(rest[0]) in LATER and not key:
-            return self.refuse(typed, value, "not available in this release", f"remove it ({remove}).")
         sibling = nearest(rest[0], fields_of(kind))
         match = ".".join((*key, sibling, *rest[1:])) if sibling else nearest(".".join(typed), known_keys())
         fix = f"did you mean {match}? Remove this one ({remove})." if match else f"remove it ({remove})."

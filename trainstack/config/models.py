@@ -87,6 +87,15 @@ PlatformName = Annotated[
     ),
 ]
 SbatchOption = Annotated[str, AfterValidator(_sbatch_option)]
+Origin = Annotated[
+    str,
+    shaped(
+        r"https?://[a-z0-9]([a-z0-9.-]*[a-z0-9])?(:\d{1,5})?",
+        "a server",
+        "write it like https://storage.googleapis.com, with no path.",
+        lambda text: (lower(text) if "://" in text else f"https://{lower(text)}").rstrip("/"),
+    ),
+]
 Names = Annotated[tuple[ObjectName, ...], AS_LIST]
 Count = Annotated[int, whole(0, 1_000_000)]
 
@@ -210,8 +219,8 @@ class KubernetesConfig(Section):
         "a context in your kubeconfig", otherwise="the current one at the first `up`, kept from then on"
     )
     namespace: Label = key("where the runs are; made if it is missing", "trainstack")
-    cluster: Annotated[Literal["existing", "eks"], one_of("existing", "eks", later=("gke",))] = key(
-        "`existing`, or `eks`, which the stack makes", "existing"
+    cluster: Annotated[Literal["existing", "eks", "gke"], one_of("existing", "eks", "gke")] = key(
+        "`existing`; or `eks` or `gke`, which the stack makes", "existing"
     )
     install: Annotated[tuple[Addon, ...], AS_LIST] = key(
         "any of `trainer`, `karpenter`, `nvidia`, `kueue`, `efa` and `kuberay`", ()
@@ -266,6 +275,25 @@ class AwsConfig(Section):
     eks_version: Annotated[str, shaped(r"1\.\d\d", "a Kubernetes release", "write it like 1.35.")] | None = (
         key("the cluster's Kubernetes release", otherwise="`1.35` at first, and never upgraded")
     )
+
+
+class GcpConfig(Section):
+    project: Label | None = key("the project's id; required")
+    region: Label = key("where the platform is", "us-central1")
+    name: PlatformName | None = key(
+        "the platform's name, which labels its storage",
+        otherwise="the stack's name, and for `solo` a digest of the owner",
+    )
+
+
+class CacheConfig(Section):
+    origins: Annotated[tuple[Origin, ...], AS_LIST] = key(
+        "the servers to cache, like `https://storage.googleapis.com`; turns it on", ()
+    )
+    size: Mebibytes = key("how much of the cache claim it may fill", 20 << 10, "`20Gi`")
+    keep: Seconds = key("how long a copy is served without asking its origin", 7 * 86400, "`7d`")
+    image: Image = key("an image with `nginx`, its slice module and `awk`", "nginx:1.28.0-alpine")
+    certificate: Text | None = key("in PEM, the authority to trust instead of the image's")
 
 
 class BatchConfig(Section):
@@ -335,6 +363,8 @@ class StackConfig(Section):
     kubernetes: KubernetesConfig = Field(default_factory=KubernetesConfig)
     aws: AwsConfig = Field(default_factory=AwsConfig)
     batch: BatchConfig = Field(default_factory=BatchConfig)
+    gcp: GcpConfig = Field(default_factory=GcpConfig)
+    cache: CacheConfig = Field(default_factory=CacheConfig)
     slurm: SlurmConfig = Field(default_factory=SlurmConfig)
     volumes: VolumesConfig = Field(default_factory=VolumesConfig)
     quota: QuotaConfig = Field(default_factory=QuotaConfig)
@@ -344,9 +374,14 @@ class StackConfig(Section):
     sweep: SweepConfig = Field(default_factory=SweepConfig)
 
     @property
+    def made_cluster(self) -> str | None:
+        """The kind of cluster that the stack makes. To a `run` stack, every cluster is one that exists."""
+        makes = self.target == "kubernetes" and self.kubernetes.cluster != "existing" and self.role != "run"
+        return self.kubernetes.cluster if makes else None
+
+    @property
     def makes_eks(self) -> bool:
-        """To a `run` stack, every cluster is one that exists."""
-        return self.target == "kubernetes" and self.kubernetes.cluster == "eks" and self.role != "run"
+        return self.made_cluster == "eks"
 
     @property
     def on_aws(self) -> bool:

@@ -10,8 +10,8 @@ A_RUN_STACKS_OWN = {
     "kubernetes": ("context", "namespace", "cluster", "secrets", "imagePullSecrets", "serviceAccount"),
     "aws": ("region", "profile", "name"),
 }
-THE_PLATFORMS = ("profiles", "volumes", "quota", "batch", *A_RUN_STACKS_OWN)
-MADE_WITH_EKS = (
+THE_PLATFORMS = ("profiles", "volumes", "quota", "batch", "cache", *A_RUN_STACKS_OWN)
+MADE_WITH_A_CLUSTER = (
     "context",
     "clusterName",
     "nodeRole",
@@ -32,8 +32,10 @@ def _refusal(config: StackConfig, key: Key) -> tuple[str, str] | None:
         return "it is for a shared platform", "remove it, or set role to platform."
     if config.target == "batch" and key[0] == "quota":
         return "Batch has no team quotas", "remove it; max_gpus in a profile limits its queue."
-    if config.makes_eks and (key[0] == "volumes" or (key[0] == "kubernetes" and key[1] in MADE_WITH_EKS)):
-        return "with kubernetes.cluster eks, the stack decides this", "remove it."
+    if config.made_cluster and (
+        key[0] == "volumes" or (key[0] == "kubernetes" and key[1] in MADE_WITH_A_CLUSTER)
+    ):
+        return f"with kubernetes.cluster {config.made_cluster}, the stack decides this", "remove it."
     return None
 
 

@@ -10,7 +10,7 @@ from .. import yamlfile
 from ..errors import ConfigError, Problem
 
 # Ignoring these would mean another cluster or account than the user thinks.
-PROVIDERS_KEYS = {"kubernetes:context", "aws:region", "aws:profile"}
+PROVIDERS_KEYS = {"kubernetes:context", "aws:region", "aws:profile", "gcp:project", "gcp:region"}
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from ..errors import ConfigError, Findings, suggest
+from ..errors import ConfigError, Findings, InvalidError, suggest
 from ..project import shipped
+from .gke import on_gke
 from .profile import Profile, read_profile
 
 
@@ -13,10 +14,13 @@ class Library:
     """With `offered`, it holds only those: a platform's profiles, which its `run` stacks cannot edit."""
 
     def __init__(
-        self, project_root: Path | None = None, offered: Mapping[str, Profile] | None = None
+        self,
+        project_root: Path | None = None,
+        offered: Mapping[str, Profile] | None = None,
+        gke: bool = False,
     ) -> None:
         self._offered = offered
-        self._read = cache(read_profile)
+        self._read = cache(lambda path: on_gke(read_profile(path)) if gke else read_profile(path))
         self._paths: dict[str, list[Path]] = {}
         for folder in [shipped("profiles"), *([project_root / "profiles"] if project_root else [])]:
             found: dict[str, list[Path]] = {}
@@ -28,6 +32,18 @@ class Library:
     @property
     def names(self) -> list[str]:
         return sorted(self._paths if self._offered is None else self._offered)
+
+    @property
+    def suitable(self) -> list[str]:
+        """Less those that have no machine here. A broken file stays in, so that it is reported."""
+
+        def suits(name: str) -> bool:
+            try:
+                return self._offered is not None or bool(self._read(self._paths[name][0]))
+            except (InvalidError, ConfigError) as error:
+                return isinstance(error, ConfigError)
+
+        return list(filter(suits, self.names))
 
     def get(self, name: str, key: str, findings: Findings) -> Profile | None:
         """The profile that config key `key` names, or None with the reason among the findings."""
@@ -45,6 +61,9 @@ class Library:
         else:
             try:
                 profile = self._read(paths[0])
+            except InvalidError as error:
+                findings.add(key, name, error.what, error.fix)
+                return None
             except ConfigError as error:
                 findings.problems.extend(error.problems)
                 return None

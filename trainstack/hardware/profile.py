@@ -37,6 +37,7 @@ class Profile:
     max_gpus: int
     max_cpus: int
     warnings: tuple[str, ...]
+    gke_machine: str | None = None
 
     @property
     def digest(self) -> str:
@@ -198,5 +199,6 @@ def read_profile(path: Path) -> Profile:
         disk=file.disk_size,
         max_gpus=file.max_gpus,
         max_cpus=file.max_cpus,
+        gke_machine=file.gke_machine_type,
         warnings=tuple(reader.findings.warnings),
     )

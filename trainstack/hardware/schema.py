@@ -48,6 +48,9 @@ class ProfileFile(BaseModel):
 
     description: Text = key("a few words on it", "")
     instance_types: Annotated[tuple[Lower, ...], AS_LIST] = key("what its node pool may rent", (), "no pool")
+    gke_machine_type: Lower | None = key(
+        "its machine on GKE, such as `g2-standard-8`", otherwise="none, so not on GKE"
+    )
     cpu_request: Cores | None = key("CPUs for a run on each node", otherwise=ALL_USABLE)
     memory_request: Mebibytes | None = key("memory, likewise", otherwise=ALL_USABLE)
     gpu_request: Gpus | None = key("GPUs, likewise", otherwise=ALL_USABLE)

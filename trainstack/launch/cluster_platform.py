@@ -20,7 +20,7 @@ NO_NEURON = "Inferentia and Trainium are offered on Batch only"
 
 def _features(config: StackConfig, api: "Api | None", seen: Layout | None) -> Features:
     install = config.kubernetes.install
-    if config.makes_eks:
+    if config.made_cluster:
         found = Features(zones=True)
     elif api is None:
         found = seen.features if seen else Features(karpenter=True)
@@ -49,8 +49,10 @@ def provide(
         findings.add("kubernetes.clusterName", None, "installing Karpenter needs it", fix)
     if wants_pools(settings) and not features.karpenter:
         findings.warn("The cluster has no Karpenter, so no node pools are made.")
-    needed = config.role == "platform" or (wants_pools(settings) and features.karpenter)
-    names = (config.profiles or library.names) if needed else ()
+    needed = (
+        config.role == "platform" or config.made_cluster or (wants_pools(settings) and features.karpenter)
+    )
+    names = (config.profiles or library.suitable) if needed else ()
     profiles = [profile for name in names if (profile := library.get(name, "profiles", findings))]
     for name in (one.name for one in profiles if one.has_neurons and config.profiles):
         findings.add("profiles", name, NO_NEURON, "remove it, or set target to batch.")
@@ -129,6 +131,6 @@ def place_pod(
             f"Profile {profile.name}: {why}, "
             f"so runs use the profile's own selectors ({labels or 'any node'})."
         )
-    if request.config.spot and not layout.features.karpenter:
+    if request.config.spot and not (layout.features.karpenter or pod.pool):
         findings.warn(f"{request.key('spot')} has no effect on a cluster without Karpenter.")
     return pod

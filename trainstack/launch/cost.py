@@ -2,11 +2,18 @@
 
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+from ..aws import idle_cost
+from ..aws.ground import Ground
 from ..errors import Findings
+from ..gcp import ground as gcp_ground
 from ..hardware.profile import describe
 from ..spec import RunSpec, Status
 from ..units import show_seconds
+
+if TYPE_CHECKING:
+    from .site import Site
 
 
 def worst_case(spec: RunSpec) -> float | None:
@@ -36,6 +43,15 @@ def describe_launch(spec: RunSpec) -> str:
         return f"Will launch {spec.name}: {what}, on this machine."
     where = f"{spec.nodes} x {spec.profile} ({describe(spec.cpu, spec.memory, spec.gpus)})"
     return f"Will launch {spec.name}: {what}, on {where}.\n{_estimate(spec)}"
+
+
+def describe_platform(site: "Site") -> str | None:
+    """What it costs while idle."""
+    if site.location.gcp and isinstance(site.ground, gcp_ground.GcpGround):
+        return gcp_ground.describe_platform(site.location.gcp, site.ground)
+    if site.location.aws and isinstance(site.ground, Ground):
+        return idle_cost.describe_platform(site.location.aws, site.ground, site.config.makes_eks)
+    return None
 
 
 def describe_trials(specs: Sequence[RunSpec], total: int, shown: int = 20) -> str:

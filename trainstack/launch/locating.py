@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from .. import project as paths
 from ..config.models import StackConfig
 from ..errors import ConfigError, Findings, InvalidError, Problem, TrainstackError
+from ..gcp.google import require_extra
 from ..identity import digest, local_user, slug
-from ..spec import AwsPlace, Location
+from ..spec import AwsPlace, GcpPlace, Location
 from ..targets.kubernetes.platform import namespaces
 from .receipt import Receipt
 
@@ -37,19 +38,21 @@ class Locator:
         recorded = self.recorded if self.recorded and self.recorded.target == self.config.target else None
         if self.config.on_aws:
             found = self._on_aws(recorded)
+        elif self.config.made_cluster:
+            found = self._on_gcp(recorded)
         elif self.config.target == "slurm":
             found = self._slurm(recorded)
         else:
             found = self._local(recorded) if self.config.target == "local" else self._cluster(recorded)
-        self._check_stays_on_aws(found)
+        self._check_stays_in_its_cloud(found)
         return found
 
-    def _check_stays_on_aws(self, found: Location) -> None:
+    def _check_stays_in_its_cloud(self, found: Location) -> None:
         """One update would need the old platform gone, and the new one there, at the same time."""
         old = self.recorded
-        if self.connect and old and old.aws and not old.within("").same_place(found.within("")):
+        if self.connect and old and old.cloud and not old.within("").same_place(found.within("")):
             raise TrainstackError(
-                f"This stack is in {old}. To move it, put its target, kubernetes.cluster and aws.* back, "
+                f"This stack is in {old}. To move it, put its target and its cloud's keys back, "
                 "and run `pulumi destroy` first. Its data stays."
             )
 
@@ -80,7 +83,7 @@ class Locator:
 
     def _cluster(self, recorded: Location | None) -> Location:
         context = self.config.kubernetes.context or (
-            recorded.context if recorded and not recorded.aws else ""
+            recorded.context if recorded and not recorded.cloud else ""
         )
         cluster = recorded.cluster if recorded and recorded.context == context else ""
         namespace = self._namespace(recorded)
@@ -96,21 +99,34 @@ class Locator:
             cluster = cluster_identity(Api(context, namespace))
         return Location(target="kubernetes", context=context, namespace=namespace, cluster=cluster)
 
+    def _own_name(self) -> str:
+        if self.config.role == "platform":
+            return slug(self.stack, 24)
+        return f"{slug(self.stack, 17)}-{digest(self.owner, length=6)}"
+
+    def _on_gcp(self, recorded: Location | None) -> Location:
+        settings, last = self.config.gcp, recorded or self.last
+        if self.connect:
+            require_extra()
+        if not settings.project:
+            problem = Problem("gcp.project", None, "GKE needs it", "set it to your project's id.")
+            raise ConfigError(*self.findings.problems, problem)
+        name = settings.name or (last.gcp.name if last and last.gcp else self._own_name())
+        place = GcpPlace(project=settings.project, region=settings.region, name=name)
+        return Location(
+            target="kubernetes", context=place.context, namespace=self._namespace(recorded), gcp=place
+        )
+
     def _aws_place(self, recorded: AwsPlace | None) -> AwsPlace:
         """The name and region outlast a `destroy`, so that a new login still finds the data."""
         settings, last = self.config.aws, recorded or (self.last.aws if self.last else None)
-        own = (
-            slug(self.stack, 24)
-            if self.config.role == "platform"
-            else f"{slug(self.stack, 17)}-{digest(self.owner, length=6)}"
-        )
         if self.config.role == "run" and not settings.name:
             fix = "set it to the platform's, which is by default the name of its stack."
             raise ConfigError(
                 *self.findings.problems, Problem("aws.name", None, "it says which platform to use", fix)
             )
         name, region = (
-            settings.name or (last.name if last else own),
+            settings.name or (last.name if last else self._own_name()),
             settings.region or (last.region if last else None),
         )
         place = AwsPlace(

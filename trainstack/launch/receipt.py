@@ -5,6 +5,7 @@ from typing import Any
 
 from ..aws.ground import Ground
 from ..errors import TrainstackError
+from ..gcp.ground import GcpGround
 from ..project import Project
 from ..runner import files
 from ..runner.folder import FORMAT
@@ -45,7 +46,7 @@ class Receipt(Stored):
     role: str = "solo"
     namespaces: tuple[str, ...] = ()  # those that a platform serves
     sweep: SweepReceipt | None = None
-    ground: Ground | None = None
+    ground: Ground | GcpGround | None = None
     runs: tuple[RunReceipt, ...] = ()
 
     def __str__(self) -> str:

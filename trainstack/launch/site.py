@@ -1,6 +1,6 @@
 """Who is launching, where to, and onto which platform."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -11,6 +11,8 @@ from ..code.archive import Contents
 from ..code.stage import stage
 from ..config.models import StackConfig
 from ..errors import Findings, InvalidError
+from ..gcp import ground as gcp_ground
+from ..gcp.ground import GcpGround
 from ..hardware.library import Library
 from ..hardware.profile import Profile
 from ..identity import digest
@@ -18,7 +20,7 @@ from ..project import Project
 from ..spec import CodeSpec, Location, Status
 from ..targets import Target, open_target
 from ..targets.batch.layout import BatchLayout
-from ..targets.kubernetes import eks
+from ..targets.kubernetes import clouds
 from ..targets.kubernetes.platform import Layout
 from ..targets.offer import Offer
 from . import batch_platform, cluster_platform
@@ -38,7 +40,7 @@ class Site:
     scope: str
     location: Location
     offers: tuple[Layout | BatchLayout, ...]  # one for each namespace, and only a platform has several
-    ground: Ground | None = None  # where the stack makes things in AWS
+    ground: Ground | GcpGround | None = None  # where the stack makes things in a cloud
 
     @property
     def offer(self) -> Layout | BatchLayout | None:
@@ -89,7 +91,7 @@ class Site:
 
     @cached_property
     def library(self) -> Library:
-        return Library(self.project.root, self.offered)
+        return Library(self.project.root, self.offered, self.config.made_cluster == "gke")
 
 
 def api_at(location: Location) -> "Api | None":
@@ -123,6 +125,28 @@ def _offers(
     return cluster_platform.provide(config, scope, library, api, layout, findings)
 
 
+def _ground(
+    config: StackConfig,
+    location: Location,
+    offers: Sequence[Offer],
+    earlier: Receipt | None,
+    findings: Findings,
+) -> Ground | GcpGround | None:
+    pinned = earlier.ground if earlier else None
+    if location.gcp:
+        return gcp_ground.survey(
+            location.gcp,
+            offers[0].profiles.values(),
+            pinned if isinstance(pinned, GcpGround) else None,
+            findings,
+        )
+    if location.aws:
+        neuron = any(profile.has_neurons for profile in offers[0].profiles.values())
+        known = pinned if isinstance(pinned, Ground) else None
+        return survey(location.aws, config.aws, known, eks=config.makes_eks, neuron=neuron, findings=findings)
+    return None
+
+
 def find_site(
     config: StackConfig,
     project: Project,
@@ -142,16 +166,13 @@ def find_site(
     scope = scope or (earlier.scope if earlier else digest(owner, stack, str(project.root)))
     recorded, last = earlier.location if earlier else None, note.receipt.location if note else None
     location = Locator(config, stack, owner, recorded, last, findings, connect).locate()
-    library = Library(project.root)
+    library = Library(project.root, gke=config.made_cluster == "gke")
     for name in set(config.profiles) - set(library.names):
         library.get(name, "profiles", findings)
-    if config.makes_eks and location.aws:
-        config = eks.complete(config, location.aws)
-    offers, ground = _offers(config, location, scope, library, connect, seen, findings), None
-    if location.aws and connect and config.role != "run":
-        neuron = any(profile.has_neurons for profile in offers[0].profiles.values())
-        pinned = earlier.ground if earlier else None
-        ground = survey(
-            location.aws, config.aws, pinned, eks=config.makes_eks, neuron=neuron, findings=findings
-        )
+    if config.made_cluster and location.cloud:
+        config = clouds.complete(config, location.cloud)
+    offers = _offers(config, location, scope, library, connect, seen, findings)
+    ground = (
+        _ground(config, location, offers, earlier, findings) if connect and config.role != "run" else None
+    )
     return Site(project, stack, config, owner, scope, location, offers, ground)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ..errors import Findings
 from ..targets.batch.layout import BatchLayout
 from ..targets.checks import Check, check
+from ..targets.kubernetes.clouds import login_command
 from .site import Site, api_at
 
 if TYPE_CHECKING:
@@ -17,6 +18,13 @@ def survey_cluster(site: Site, findings: Findings) -> list["Survey"]:
     from ..targets.kubernetes.survey import Survey
 
     api = api_at(site.location)
+    if site.location.cloud and not shutil.which(command := login_command(site.location.cloud)[0]):
+        findings.add(
+            "kubernetes.cluster",
+            site.config.made_cluster,
+            f"`{command}` logs in to it, and is not on PATH",
+            "install it.",
+        )
     if api is None:
         return []
     surveys = [Survey(api.within(layout.namespace), site.config, layout, findings) for layout in site.layouts]
@@ -33,13 +41,16 @@ def examine_target(site: Site, findings: Findings) -> Iterator[Check]:
         )
     if place := site.location.aws:
         yield check("aws", True, f"platform {place.name}, in account {place.account} and {place.region}")
-        if site.layouts:
-            found = shutil.which("aws")
-            yield check("aws cli", bool(found), found or "not found", "Install it. It logs in to EKS.")
-        elif isinstance(site.offer, BatchLayout):
+        if isinstance(site.offer, BatchLayout):
             from ..targets.batch import machines
 
             yield from machines.examine(place, site.offer)
+    if site.layouts and site.location.cloud:
+        command = login_command(site.location.cloud)[0]
+        found = shutil.which(command)
+        yield check(
+            "login", bool(found), found or f"{command} not found", "Install it. It logs in to the cluster."
+        )
     if site.layouts:
         from ..targets.kubernetes.prerequisites import examine
 

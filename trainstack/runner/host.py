@@ -14,6 +14,13 @@ from .files import Json
 from .folder import RunFolder
 
 RUNS = Path("/checkpoints/runs")  # in a container
+CACHES = {
+    "PIP_CACHE_DIR": "pip",
+    "UV_CACHE_DIR": "uv",
+    "HF_HUB_CACHE": "huggingface/hub",
+    "HF_DATASETS_CACHE": "huggingface/datasets",
+    "TORCH_HOME": "torch",
+}
 
 
 @dataclass
@@ -47,6 +54,18 @@ class Host:
             "TRAIN_CHECKPOINT_DIR": str(self.folder.checkpoints),
             "TRAIN_METRICS_FILE": str(self.folder.metrics),
         }
+
+    def caches(self) -> dict[str, str]:
+        """Only what tools download goes to the shared cache, and not HF_HOME, which holds a login."""
+        if "/cache" not in self.mounts:
+            return {}
+        probe = files.scratch_name(Path("/cache/probe"))
+        try:
+            files.write(probe, {}, flush=False)  # which renames, as these tools do and a bucket cannot
+            probe.unlink()
+        except OSError:
+            return {}
+        return {name: f"/cache/{folder}" for name, folder in CACHES.items()}
 
     def holds(self, process: Path) -> bool:
         """Whether a process in /proc is the run's."""

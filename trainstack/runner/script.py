@@ -80,7 +80,11 @@ def environment(spec: Json, host: Host, attempt: Attempt) -> dict[str, str]:
     """The runner's environment, then torchrun's settings, the run's own, and ours over all."""
     root, rank, leader = host.root(attempt), host.rank, attempt.contact(0)
     code = spec["code"] or {}
-    env = {"PYTHONUNBUFFERED": "1", **{k: v for k, v in os.environ.items() if k not in VARIABLES}}
+    env = {
+        "PYTHONUNBUFFERED": "1",
+        **host.caches(),
+        **{k: v for k, v in os.environ.items() if k not in VARIABLES},
+    }
     env.update(
         PET_NNODES=str(spec["nodes"]),
         PET_NODE_RANK=str(rank),

@@ -15,10 +15,10 @@ def open_target(location: Location) -> Target:
         from .slurm.target import SlurmTarget
 
         return SlurmTarget(location)
-    if location.aws:
-        from .kubernetes.eks_target import EksTarget
+    if location.cloud:
+        from .kubernetes.made_target import MadeClusterTarget
 
-        return EksTarget(location)
+        return MadeClusterTarget(location)
     if location.target == "kubernetes":
         from .kubernetes.target import KubernetesTarget
 

@@ -49,13 +49,19 @@ def profiles(context: typer.Context, stack: Stack = None, as_json: AsJson = Fals
     from .. import hardware_views, terminal
 
     library, findings = open_session(context, stack).library, Findings()
-    found = [profile for name in library.names if (profile := library.get(name, "profile", findings))]
+    found = [profile for name in library.suitable if (profile := library.get(name, "profile", findings))]
     found.sort(key=lambda one: one.prices(one.cpu, one.memory, one.gpus)[:1])
     if as_json:
         terminal.print_json([hardware_views.profile_json(profile) for profile in found])
     else:
         hardware_views.print_profiles(found)
-        print(f"Per node. Prices are AWS on-demand rates in us-east-1 on {PRICE_DATE}.", file=sys.stderr)
+        on_gke = any(one.instance_types == (one.gke_machine,) for one in found)
+        source = (
+            "Google's on-demand rates in us-central1"
+            if on_gke
+            else f"AWS on-demand rates in us-east-1 on {PRICE_DATE}"
+        )
+        print(f"Per node. Prices are {source}.", file=sys.stderr)
     terminal.report(findings)
 
 

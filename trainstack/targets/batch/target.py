@@ -16,6 +16,7 @@ from ...runner.batch import CODE, run_keys
 from ...runner.files import Json
 from ...spec import AwsPlace, RunSpec, Status
 from ..base import RELEASED, Target, check_resubmission, readable
+from ..buckets import copied_metrics
 from ..capacity import Capacity
 from ..record import final_progress
 from ..store import Store
@@ -139,7 +140,7 @@ class BatchTarget(Target):
     def gather(self, runs: Sequence[Status], what: str) -> dict[str, Any]:
         """From the bucket's copies, so it needs no helper job."""
         if not what.isdigit():
-            return Bucket(self.place).metrics({run.name: run_keys(run.name) for run in runs})
+            return copied_metrics(Bucket(self.place), {run.name: run_keys(run.name) for run in runs})
         stores = {run.name: BatchStore(run.name, self.place, self.layout) for run in runs}
         return {name: stores[name].read_log(0, 0, int(what))[1].decode(errors="replace") for name in stores}
 

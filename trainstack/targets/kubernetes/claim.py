@@ -112,7 +112,10 @@ class ClaimStore(Store):
         metadata = {
             "name": name,
             "labels": kinds.MANAGED,
-            "annotations": {"karpenter.sh/do-not-disrupt": "true"},
+            "annotations": {
+                "karpenter.sh/do-not-disrupt": "true",
+                **(settings.annotations if "s3" in claims else {}),
+            },
         }
         self._api.create(kinds.POD, kinds.POD.new(metadata, spec=spec))
         started, told = time.monotonic(), False

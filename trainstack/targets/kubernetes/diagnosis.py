@@ -137,6 +137,12 @@ def _unplaced(pod: Json, evidence: Evidence) -> Finding:
     if node := _without_plugin(pod, evidence):
         return "no-gpu-plugin", f"node {node} is up, and costs money, but offers no GPUs"
 
+    # The cluster autoscaler's events, as on GKE.
+    if any("max node group size" in one for one in _said_of(pod, "NotTriggerScaleUp", evidence)[:1]):
+        return "pool-limit", "its node pool is at its limit"
+    if _said_of(pod, "TriggeredScaleUp", evidence) and not _said_of(pod, "FailedScaleUp", evidence):
+        return "node-starting", "a node is starting for it"
+
     def about_pod(subject: Json) -> bool:
         return bool(subject.get("uid") == pod["metadata"].get("uid"))
 

@@ -10,6 +10,8 @@ SCOPE_LABEL = "trainstack/scope"
 RECORD_LABEL = "trainstack/record"
 PROFILE_LABEL = "trainstack/profile"
 POOL_LABEL = "karpenter.sh/nodepool"
+OWN_POOL_LABEL = "trainstack/pool"  # on GKE, where a profile's two pools share it
+OWN_CAPACITY_LABEL = "trainstack/capacity-type"
 OWNER = "trainstack/owner"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 RANK_LABEL = "batch.kubernetes.io/job-completion-index"
@@ -43,12 +45,14 @@ KUEUE = "kueue.x-k8s.io/v1beta2"
 CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 CLUSTER_QUEUE = Kind(KUEUE, "ClusterQueue", "clusterqueues", namespaced=False)
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
 EVENT = Kind("v1", "Event", "events")
 FLAVOUR = Kind(KUEUE, "ResourceFlavor", "resourceflavors", namespaced=False)
 JOB = Kind("batch/v1", "Job", "jobs")
 JOB_SET = Kind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 LOCAL_QUEUE = Kind(KUEUE, "LocalQueue", "localqueues")
 NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
+NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 NODE = Kind("v1", "Node", "nodes", namespaced=False)
 NODE_CLASS = Kind("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses", namespaced=False)
 NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", namespaced=False)
@@ -60,6 +64,7 @@ ROLE = Kind("rbac.authorization.k8s.io/v1", "Role", "roles")
 ROLE_BINDING = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
 RUNTIME = Kind("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "trainingruntimes")
 SECRET = Kind("v1", "Secret", "secrets")
+SERVICE = Kind("v1", "Service", "services")
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 STORAGE_CLASS = Kind("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
 TRAIN_JOB = Kind("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from ...errors import ForbiddenError
+from ...hardware.gke import MACHINES
 from ...hardware.instances import catalogue
 from ...runner.files import Json
 from ..capacity import Capacity, Node, Pool
@@ -24,10 +25,10 @@ def _node(node: Json, pods: list[Json]) -> Node:
         name=node["metadata"]["name"],
         state="cordoned" if node["spec"].get("unschedulable") else state,
         instance_type=kind,
-        pool=labels.get(kinds.POOL_LABEL, ""),
+        pool=labels.get(kinds.POOL_LABEL) or labels.get(kinds.OWN_POOL_LABEL, ""),
         gpus=int(node["status"].get("allocatable", {}).get(GPU, 0)),
         gpus_in_use=sum(gpus_of(pod["spec"]) for pod in pods),
-        price_per_hour=catalogue()[kind].price if kind in catalogue() else None,
+        price_per_hour=known.price if (known := catalogue().get(kind) or MACHINES.get(kind)) else None,
         runs=tuple(sorted(set(filter(None, runs)))),
     )
 

@@ -16,7 +16,7 @@ from ...runner.pod import BOOTSTRAP, SECRETS, WORK
 from ...spec import PodSpec, RunSpec
 from ...units import show_cores, show_mebibytes
 from ..record import new_record
-from . import kinds
+from . import download_cache, kinds
 from .kinds import Kind, without_empty
 from .pools import EFA, GPU, cpu_toleration
 
@@ -167,12 +167,17 @@ def pod_template(spec: RunSpec) -> Json:
     if not spec.gpus:
         early["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images say "all", which would take other runs' GPUs
     env += [{"name": name, "value": value.replace("$", "$$")} for name, value in early.items()]
+    address = {"name": download_cache.NAME, "key": download_cache.VARIABLE, "optional": True}
+    env.append({"name": download_cache.VARIABLE, "valueFrom": {"configMapKeyRef": address}})
     tolerations = [{"key": GPU, "operator": "Exists"}] if spec.gpus or pod.node_selector else []
     # Karpenter does not evict annotated pods even for a spot notice, which would cost them their
     # time to checkpoint. Our own pools disrupt no busy node, so on spot they need no annotation.
     pinned = {} if spec.spot and pod.pool else {"karpenter.sh/do-not-disrupt": "true"}
     return {
-        "metadata": {"labels": _labels(spec), "annotations": {kinds.OWNER: spec.owner, **pinned}},
+        "metadata": {
+            "labels": _labels(spec),
+            "annotations": {kinds.OWNER: spec.owner, **pinned, **pod.annotations},
+        },
         "spec": without_empty(
             {
                 "restartPolicy": "Never",

@@ -54,6 +54,21 @@ class Features(Stored):
     zones: bool = False  # every node says which zone it is in
 
 
+class Conventions(Stored):
+    """How pods ask a cluster for things. It is all that runs know of which cloud they are on."""
+
+    pool_label: str = kinds.POOL_LABEL
+    capacity_label: str = "karpenter.sh/capacity-type"
+    annotations: dict[str, str] = Field(default_factory=dict)
+
+
+ON_GKE = Conventions(
+    pool_label=kinds.OWN_POOL_LABEL,
+    capacity_label=kinds.OWN_CAPACITY_LABEL,
+    annotations={"gke-gcsfuse/volumes": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
+)
+
+
 class Layout(Offer):
     """Its profiles are those with a pool, or on a shared platform all on offer."""
 
@@ -67,6 +82,7 @@ class Layout(Offer):
     pools: dict[str, str]  # by profile
     quota: Quota | None = None
     priorities: dict[str, int] = Field(default_factory=dict)
+    conventions: Conventions = Conventions()
     copies: bool = False  # runs copy their records to /s3, which outlives the cluster
 
     @classmethod
@@ -74,7 +90,7 @@ class Layout(Offer):
         cls, config: StackConfig, namespace: str, scope: str, features: Features, profiles: Sequence[Profile]
     ) -> "Layout":
         settings, team = config.kubernetes, config.quota.teams.get(namespace)
-        pooled = features.karpenter and wants_pools(settings)
+        pooled = config.made_cluster or (features.karpenter and wants_pools(settings))
         return cls(
             scope=scope,
             shared=config.role == "platform",
@@ -91,7 +107,8 @@ class Layout(Offer):
             quota=Quota.of(team) if team else None,
             priorities=config.quota.priorities,
             budget=config.budget,
-            copies=config.makes_eks,
+            conventions=ON_GKE if config.made_cluster == "gke" else Conventions(),
+            copies=bool(config.made_cluster),
         )
 
     @classmethod
@@ -107,10 +124,15 @@ class Layout(Offer):
 
     def selector(self, profile: Profile) -> dict[str, str]:
         pool = self.pools.get(profile.name)
-        return {kinds.POOL_LABEL: pool} if pool else dict(profile.node_selector)
+        return {self.conventions.pool_label: pool} if pool else dict(profile.node_selector)
 
     def queue(self, profile: str) -> str | None:
         return self.quota.queue(profile) if self.quota and self.features.kueue else None
+
+    def _fixed_machine(self, profile: str) -> str | None:
+        """Where a pool is not Karpenter's, another machine or disk replaces its nodes."""
+        own = self.profiles[profile] if profile in self.pools and not self.features.karpenter else None
+        return f"{own.instance_types[0]} with a disk of {own.disk_gib}Gi" if own else None
 
     def needs(self, profile: str, priority: str | None = None) -> list[str]:
         """What a run relies on that this platform could take away."""
@@ -118,6 +140,7 @@ class Layout(Offer):
         things = {
             "profile": profile if self.shared else None,
             "node pool": self.pools.get(profile),
+            "machine": self._fixed_machine(profile),
             "queue": self.queue(profile),
             "priority": priority,
             "service account": self.service_account if own_account else None,
@@ -133,7 +156,7 @@ class Layout(Offer):
     def pod(self, run: RunConfig, profile: Profile, gpus: int, stack_scope: str) -> PodSpec:
         pool, selector = self.pools.get(profile.name), self.selector(profile)
         if pool or (run.spot and self.features.karpenter):
-            selector["karpenter.sh/capacity-type"] = "spot" if run.spot else "on-demand"
+            selector[self.conventions.capacity_label] = "spot" if run.spot else "on-demand"
         queue = self.queue(profile.name)
         priority = run.priority if queue else None
         return PodSpec(
@@ -150,6 +173,7 @@ class Layout(Offer):
             one_zone=run.nodes > 1 and (pool is not None or self.features.zones),
             queue=queue,
             priority_class=priority_class(priority, self.scope) if priority else None,
+            annotations=self.conventions.annotations,
             efa=profile.efa(gpus) if run.nodes > 1 and pool and "efa" in self.addons else 0,
             copies=self.copies,
             needs=tuple(self.needs(profile.name, priority)),

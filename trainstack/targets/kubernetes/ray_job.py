@@ -18,7 +18,7 @@ NO_PROBE = {
 }
 
 
-def _template(spec: RunSpec, rank: int) -> Json:
+def _group(spec: RunSpec, rank: int) -> Json:
     template = manifests.pod_template(spec)
     template["metadata"]["annotations"] |= {**OWN_COMMAND, kinds.RANK_LABEL: str(rank)}
     (container,) = template["spec"]["containers"]
@@ -31,17 +31,15 @@ def _template(spec: RunSpec, rank: int) -> Json:
     if rank:
         # KubeRay holds a worker until `ray health-check` passes, but Ray starts only when all are there.
         container["env"].append({"name": "BASH_ENV", "value": str(BOOTSTRAP / manifests.NO_WAIT)})
-    return template
+    return {"template": template, "rayStartParams": {"block": "true"}}  # unused, but Kueue needs some
 
 
 def ray_job(spec: RunSpec) -> Json:
     counts = dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), spec.nodes - 1)
-    workers = [{"groupName": "node", **counts, "template": _template(spec, 1)}] if spec.nodes > 1 else []
+    workers = [{"groupName": "node", **counts, **_group(spec, 1)}] if spec.nodes > 1 else []
     metadata = manifests.job_metadata(spec)
     metadata["annotations"] |= OWN_COMMAND
-    cluster = kinds.without_empty(
-        {"headGroupSpec": {"template": _template(spec, 0)}, "workerGroupSpecs": workers}
-    )
+    cluster = kinds.without_empty({"headGroupSpec": _group(spec, 0), "workerGroupSpecs": workers})
     body = {"submissionMode": "InteractiveMode", "shutdownAfterJobFinishes": True, "rayClusterSpec": cluster}
     return kinds.RAY_JOB.new(metadata, spec=body)
 

@@ -90,8 +90,14 @@ class Survey:
         if self.config.role == "run":
             return
         self._check_sole_provider()
-        if self.config.makes_eks:
+        if self.config.made_cluster:
             return
+        cache, volumes = self.config.cache, self.config.volumes
+        if cache.origins and not settings.claims.cache and cache.size > volumes.cache:
+            what = f"more than the cache claim's {show_mebibytes(volumes.cache)}"
+            self.findings.add(
+                "cache.size", show_mebibytes(cache.size), what, "lower it, or raise volumes.cache."
+            )
         own = [mount for mount in MOUNTS if not getattr(settings.claims, mount)]
         self._check_own_claims(own)
         self.sizes = {mount: self._size(mount) for mount in own if mount in self.claims}

@@ -1,41 +1,35 @@
 """The verbs on a cluster that comes and goes with its stack. Between its lives, the bucket answers."""
 
 import json
-import shutil
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from ...aws.account import account_at
-from ...aws.bucket import Bucket
 from ...errors import TrainstackError, UnreadableRecordError
 from ...runner.files import Json
 from ...runner.folder import FORMAT
 from ...runner.pod import COPIES
-from ...spec import AwsPlace, Status
+from ...spec import Status
 from ..base import readable
+from ..buckets import bucket_of, copied_metrics
 from ..capacity import Capacity
 from ..record import PROGRESS_FIELDS, final_progress, read_record
-from . import eks, kinds, manifests
+from . import clouds, kinds, manifests
 from .api import Api
 from .target import KubernetesTarget
 
 GONE = {"state": "lost", "reason": "its cluster was destroyed"}
 
 
-class EksTarget(KubernetesTarget):
+class MadeClusterTarget(KubernetesTarget):
     @property
-    def place(self) -> AwsPlace:
-        assert self.location.aws
-        return self.location.aws
+    def place(self) -> clouds.Place:
+        assert self.location.cloud
+        return self.location.cloud
 
     @cached_property
     def _cluster(self) -> Json | None:
-        """None only if AWS says so, to the account that the stack is in."""
-        found = account_at(self.place).call(
-            "eks.describe_cluster", ("ResourceNotFoundException",), name=self.place.prefix
-        )
-        return found["cluster"] if found and found["cluster"]["status"] in ("ACTIVE", "UPDATING") else None
+        return clouds.find_cluster(self.place)
 
     @property
     def exists(self) -> bool:
@@ -48,12 +42,8 @@ class EksTarget(KubernetesTarget):
                 f"Cluster {self.place.prefix} is not up. `pulumi up` brings it back, with its data. "
                 "`ps` and `status` work without it."
             )
-        if not shutil.which("aws"):
-            raise TrainstackError("EKS needs the AWS CLI on PATH, to log in. Install it.")
-        content = eks.kubeconfig(
-            self.place, self._cluster["endpoint"], self._cluster["certificateAuthority"]["data"]
-        )
-        return Api(self.location.context, self.location.namespace, content)
+        clouds.require_login_command(self.place)
+        return Api(self.location.context, self.location.namespace, self._cluster)
 
     @property
     def _copies(self) -> str:
@@ -61,7 +51,7 @@ class EksTarget(KubernetesTarget):
 
     def _copy(self, name: str) -> Status | None:
         key = f"{self._copies}{name}/record.json"
-        if (text := Bucket(self.place).get(key)) is None:
+        if (text := bucket_of(self.location).get(key)) is None:
             return None
         try:
             stored = json.loads(text)
@@ -74,11 +64,11 @@ class EksTarget(KubernetesTarget):
             return read_record(data | {"released": "true"}, key, stored["created"], lambda _: GONE)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise UnreadableRecordError(
-                f"s3://{self.place.bucket}/{key} is damaged. Restore or delete it."
+                f"{key} in bucket {self.place.bucket} is damaged. Restore or delete it."
             ) from None
 
     def _copied_runs(self) -> list[Status]:
-        return readable(Bucket(self.place).folders(self._copies), self._copy)
+        return readable(bucket_of(self.location).folders(self._copies), self._copy)
 
     def observe(self, name: str) -> Status | None:
         return super().observe(name) if self.exists else self._copy(name)
@@ -91,7 +81,9 @@ class EksTarget(KubernetesTarget):
     def gather(self, runs: Sequence[Status], what: str) -> dict[str, Any]:
         if self.exists or what.isdigit():
             return super().gather(runs, what)
-        return Bucket(self.place).metrics({run.name: f"{self._copies}{run.name}/" for run in runs})
+        return copied_metrics(
+            bucket_of(self.location), {run.name: f"{self._copies}{run.name}/" for run in runs}
+        )
 
     def capacity(self) -> Capacity:
         return super().capacity() if self.exists else Capacity(note=f"Cluster {self.place.prefix} is not up.")
@@ -109,7 +101,7 @@ class EksTarget(KubernetesTarget):
                     "format": FORMAT,
                     **run.model_dump(mode="json", include={"spec", "created", *PROGRESS_FIELDS}),
                 }
-                Bucket(self.place).put(f"{self._copies}{name}/record.json", json.dumps(stored).encode())
+                bucket_of(self.location).put(f"{self._copies}{name}/record.json", json.dumps(stored).encode())
 
     def open_for_runs(self) -> None:
         """A new cluster takes up the old one's records, so their folders are found and names taken."""

@@ -1,0 +1,93 @@
+"""The file server, its network and the bucket. They outlive `destroy`, and the next `up` finds them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi
+from pulumi_gcp import compute, filestore, storage
+
+from trainstack.gcp.ground import FILESTORE_GIB, GcpGround
+from trainstack.identity import digest
+from trainstack.spec import GcpPlace
+from trainstack.targets.kubernetes import kinds
+from trainstack.targets.kubernetes.platform import MOUNTS
+
+SHARE = "trainstack"
+
+
+@dataclass(frozen=True)
+class DataArgs:
+    place: GcpPlace
+    ground: GcpGround
+
+
+class Data(pulumi.ComponentResource):
+    network: pulumi.Input[str]
+    address: pulumi.Input[str]
+    bucket: pulumi.Input[str]
+
+    def __init__(self, name: str, args: DataArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("trainstack:gcp:Data", name, None, opts)
+        place, ground, kept = (
+            args.place,
+            args.ground,
+            pulumi.ResourceOptions(parent=self, retain_on_delete=True),
+        )
+        self.network, self.bucket = place.prefix, place.bucket
+        if not ground.has_network:  # a file server cannot move to another
+            self.network = compute.Network(
+                name, name=place.prefix, auto_create_subnetworks=False, opts=kept
+            ).name
+        self.address = ground.file_server or filestore.Instance(
+            name,
+            name=place.prefix,
+            location=ground.zone,
+            tier="BASIC_HDD",
+            file_shares={"name": SHARE, "capacity_gb": FILESTORE_GIB},
+            networks=[{"network": self.network, "modes": ["MODE_IPV4"]}],
+            labels=place.labels,
+            opts=kept.merge(
+                pulumi.ResourceOptions(ignore_changes=["fileShares.capacityGb"])
+            ),  # it may be grown by hand
+        ).networks.apply(lambda networks: str((networks[0].ip_addresses or [""])[0]))
+        if not ground.has_bucket:
+            self.bucket = storage.Bucket(
+                name,
+                name=place.bucket,
+                location=place.region.upper(),
+                uniform_bucket_level_access=True,
+                public_access_prevention="enforced",
+                labels=place.labels,
+                opts=kept,
+            ).name
+        self.register_outputs({})
+
+    def volumes(self, namespace: str) -> dict[str, Any]:
+        handle = pulumi.Output.concat(self.bucket, ":", namespace)
+        bucket = {
+            "csi": {"driver": "gcsfuse.csi.storage.gke.io", "volumeHandle": handle},
+            "mountOptions": ["implicit-dirs", f"only-dir={namespace}", "file-mode=666", "dir-mode=777"],
+        }
+        return {
+            mount: {"nfs": {"server": self.address, "path": f"/{SHARE}/{namespace}/{mount}"}}
+            for mount in MOUNTS
+        } | {"s3": bucket}
+
+    def folder_maker(self, namespaces: Sequence[str], image: str) -> dict[str, Any]:
+        """A Job that makes the folders, since NFS mounts only those that exist."""
+        folders = [f"/share/{namespace}/{mount}" for namespace in namespaces for mount in MOUNTS]
+        container = {
+            "name": "mkdir",
+            "image": image,
+            "command": ["mkdir", "-p", "-m", "777", *folders],
+            "volumeMounts": [{"name": "share", "mountPath": "/share"}],
+        }
+        share = {"name": "share", "nfs": {"server": self.address, "path": f"/{SHARE}"}}
+        pod = {"restartPolicy": "OnFailure", "containers": [container], "volumes": [share]}
+        metadata = {
+            "name": f"trainstack-folders-{digest(folders, image)}",
+            "namespace": "default",
+            "labels": kinds.MANAGED,
+        }
+        return kinds.JOB.new(metadata, spec={"template": {"spec": pod}})

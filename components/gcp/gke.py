@@ -1,0 +1,131 @@
+"""A GKE cluster with its network, pools and identities, ready for a platform."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pulumi
+import pulumi_gcp as gcp
+
+from trainstack.gcp.ground import GcpGround
+from trainstack.identity import digest
+from trainstack.spec import GcpPlace
+from trainstack.targets.kubernetes.clouds import kubeconfig
+from trainstack.targets.kubernetes.platform import Layout
+
+from ..cloud import Cloud
+from ..plugins import fetch_plugin
+from .data import Data, DataArgs
+from .pools import declare_pools
+
+NODE_ROLES = ("roles/container.defaultNodeServiceAccount", "roles/artifactregistry.reader")
+
+
+@dataclass(frozen=True)
+class GkeArgs:
+    place: GcpPlace
+    ground: GcpGround
+    layouts: Sequence[Layout]
+
+
+class Gke(pulumi.ComponentResource):
+    """Whatever is declared on the cluster must depend on this, so that it has nodes from first to last."""
+
+    cloud: Cloud
+
+    def __init__(self, name: str, args: GkeArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        fetch_plugin("gcp")
+        super().__init__("trainstack:gcp:Gke", name, None, opts)
+        place = args.place
+        provider = gcp.Provider(
+            name, project=place.project, region=place.region, opts=pulumi.ResourceOptions(parent=self)
+        )
+        self._child = pulumi.ResourceOptions(parent=self, provider=provider)
+        data = Data(
+            "data", DataArgs(place, args.ground), pulumi.ResourceOptions(parent=self, providers=[provider])
+        )
+        account = self._node_account(place)
+        cluster = self._cluster(name, args, data, account)
+        declare_pools(cluster, account, args.layouts[0], args.ground, self._child)
+        for layout in args.layouts:  # the cluster makes the pool of identities
+            member = (
+                f"serviceAccount:{place.project}.svc.id.goog[{layout.namespace}/{layout.service_account}]"
+            )
+            after = self._child.merge(pulumi.ResourceOptions(depends_on=[cluster]))
+            gcp.storage.BucketIAMMember(
+                layout.namespace,
+                bucket=data.bucket,
+                role="roles/storage.objectUser",
+                member=member,
+                opts=after,
+            )
+        namespaces = [layout.namespace for layout in args.layouts]
+        self.cloud = Cloud(
+            kubeconfig=pulumi.Output.all(cluster.endpoint, cluster.master_auth.cluster_ca_certificate).apply(
+                lambda found: json.dumps(kubeconfig(place, *found))
+            ),
+            volumes={namespace: data.volumes(namespace) for namespace in namespaces},
+            prepare=data.folder_maker(namespaces, args.layouts[0].helper_image),
+        )
+        self.register_outputs({})
+
+    def _node_account(self, place: GcpPlace) -> pulumi.Output[str]:
+        """Its address, once it has its roles. Otherwise nodes would get the project's default, an editor."""
+        account = gcp.serviceaccount.Account(
+            "node",
+            account_id=f"trainstack-{digest(place.name, place.region, length=12)}",
+            display_name=f"Nodes of {place.prefix}",
+            opts=self._child,
+        )
+        member = pulumi.Output.concat("serviceAccount:", account.email)
+        roles = [
+            gcp.projects.IAMMember(
+                role.removeprefix("roles/"), project=place.project, role=role, member=member, opts=self._child
+            )
+            for role in NODE_ROLES
+        ]
+        return pulumi.Output.all(account.email, *(one.urn for one in roles)).apply(
+            lambda found: str(found[0])
+        )
+
+    def _cluster(
+        self, name: str, args: GkeArgs, data: Data, account: pulumi.Input[str]
+    ) -> gcp.container.Cluster:
+        place, child = args.place, self._child
+        subnet = gcp.compute.Subnetwork(
+            name,
+            name=place.prefix,
+            network=data.network,
+            ip_cidr_range="10.0.0.0/20",
+            private_ip_google_access=True,
+            opts=child,
+        )
+        router = gcp.compute.Router(name, name=place.prefix, network=data.network, opts=child)
+        way_out = gcp.compute.RouterNat(
+            name,
+            name=place.prefix,
+            router=router.name,
+            nat_ip_allocate_option="AUTO_ONLY",
+            source_subnetwork_ip_ranges_to_nat="ALL_SUBNETWORKS_ALL_IP_RANGES",
+            opts=child,
+        )
+        return gcp.container.Cluster(
+            name,
+            name=place.prefix,
+            location=place.region,
+            network=data.network,
+            subnetwork=subnet.name,
+            # GKE insists on a first pool, which goes at once. Its settings then mean nothing.
+            remove_default_node_pool=True,
+            initial_node_count=1,
+            node_config={"service_account": account},
+            deletion_protection=False,  # or `destroy` would fail; a platform stack has Pulumi's protection
+            release_channel={"channel": "STABLE"},
+            datapath_provider="ADVANCED_DATAPATH",  # which enforces NetworkPolicies
+            ip_allocation_policy={"stack_type": "IPV4"},
+            private_cluster_config={"enable_private_nodes": True},
+            workload_identity_config={"workload_pool": f"{place.project}.svc.id.goog"},
+            addons_config={"gcs_fuse_csi_driver_config": {"enabled": True}},
+            resource_labels=place.labels,
+            opts=child.merge(pulumi.ResourceOptions(depends_on=[way_out], ignore_changes=["nodeConfig"])),
+        )

@@ -1,0 +1,91 @@
+"""A GKE cluster's node pools."""
+
+from typing import Any
+
+import pulumi
+from pulumi_gcp import container
+
+from trainstack.gcp.ground import SYSTEM_MACHINE, GcpGround
+from trainstack.hardware.gke import MACHINES
+from trainstack.hardware.profile import Profile
+from trainstack.identity import digest, slug
+from trainstack.targets.kubernetes import kinds
+from trainstack.targets.kubernetes.platform import Layout
+from trainstack.targets.kubernetes.pools import CPU_TAINT
+
+MOST_SYSTEM_NODES = 10
+
+
+def _pool(
+    name: str,
+    cluster: container.Cluster,
+    node: dict[str, Any],
+    zones: list[str],
+    least: int,
+    most: int,
+    opts: pulumi.ResourceOptions,
+) -> None:
+    """The autoscaler owns the count of nodes, so none is declared or compared."""
+    settings: Any = node | {
+        "oauth_scopes": [
+            "https://www.googleapis.com/auth/cloud-platform"
+        ],  # the account's roles set the limit
+        "workload_metadata_config": {"mode": "GKE_METADATA"},
+    }
+    container.NodePool(
+        name,
+        name=f"{slug(name, 30)}-{digest(name, length=4)}",
+        cluster=cluster.name,
+        location=cluster.location,
+        node_locations=zones,
+        initial_node_count=least,
+        autoscaling={"total_min_node_count": least, "total_max_node_count": most, "location_policy": "ANY"},
+        management={"auto_repair": True, "auto_upgrade": True},
+        node_config=settings,
+        opts=opts.merge(pulumi.ResourceOptions(ignore_changes=["nodeCount", "initialNodeCount"])),
+    )
+
+
+def _hardware(profile: Profile, scope: str) -> dict[str, Any]:
+    """GKE itself taints GPU nodes, and installs their driver and plugin."""
+    machine = MACHINES[profile.instance_types[0]]
+    node: dict[str, Any] = {"machine_type": profile.instance_types[0], "disk_size_gb": profile.disk_gib}
+    if not machine.gpus:
+        return node | {"taints": [{"key": CPU_TAINT, "value": scope, "effect": "NO_SCHEDULE"}]}
+    driver = {"gpu_driver_version": "LATEST"}
+    node["guest_accelerators"] = [
+        {"type": machine.accelerator, "count": machine.gpus, "gpu_driver_installation_config": driver}
+    ]
+    return node | (
+        {"ephemeral_storage_local_ssd_config": {"local_ssd_count": machine.local_ssds}}
+        if machine.local_ssds
+        else {}
+    )
+
+
+def declare_pools(
+    cluster: container.Cluster,
+    account: pulumi.Input[str],
+    layout: Layout,
+    ground: GcpGround,
+    opts: pulumi.ResourceOptions,
+) -> None:
+    system = {"machine_type": SYSTEM_MACHINE, "service_account": account}
+    _pool("trainstack-system", cluster, system, [ground.zone], 1, MOST_SYSTEM_NODES, opts)
+    for name, pool in layout.pools.items():
+        profile = layout.profiles[name]
+        machine = MACHINES[profile.instance_types[0]]
+        most = max(1, profile.max_gpus // machine.gpus if machine.gpus else profile.max_cpus // machine.vcpus)
+        zones = list(ground.gpu_zones.get(machine.accelerator, [ground.zone]))
+        for capacity in ("on-demand", "spot"):
+            labels = {
+                kinds.PROFILE_LABEL: name,
+                kinds.OWN_POOL_LABEL: pool,
+                kinds.OWN_CAPACITY_LABEL: capacity,
+            }
+            node = _hardware(profile, layout.scope) | {
+                "service_account": account,
+                "labels": labels,
+                "spot": capacity == "spot",
+            }
+            _pool(f"{name}-{capacity}", cluster, node, zones, 0, most, opts)

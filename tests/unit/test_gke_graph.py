@@ -1,0 +1,157 @@
+"""The GKE platform on Pulumi's mocks. Google's answers are written out here, not captured."""
+
+import importlib.util
+import json
+
+import pytest
+from support.graph import Graph, login_commands
+from support.repos import ROOT
+from support.runs import make_spec, try_spec
+from support.waiting import until
+
+from testbed import images
+from trainstack.errors import ConfigError, TrainstackError
+from trainstack.gcp import google
+from trainstack.launch.receipt import Receipt
+from trainstack.spec import Location
+from trainstack.targets import open_target
+
+GKE = {"target": "kubernetes", "kubernetes.cluster": "gke", "gcp.project": "lab-1", "gcp.name": "lab"}
+
+
+@pytest.fixture
+def project(monkeypatch, tmp_path):
+    """What Google has, by the end of its URL."""
+    gpus = {f"zones/{zone}": {"acceleratorTypes": []} for zone in ("us-central1-b", "europe-west4-a")}
+    found = {
+        "/regions/us-central1": {"zones": ["https://x/us-central1-b", "https://x/us-central1-a"]},
+        "/acceleratorTypes": {"items": gpus | {"zones/us-central1-a": {"warning": {}}}},
+    }
+
+    def request(method, url, body=None, **query):
+        assert method == "GET"
+        return next((json.dumps(found[end]).encode() for end in found if url.endswith(end)), None)
+
+    monkeypatch.setattr(google, "request", request)
+    login_commands(monkeypatch, tmp_path)
+    return found
+
+
+def receipt(graph):
+    site = graph.site
+    return Receipt.parse(
+        str(Receipt(owner=site.owner, scope=site.scope, location=site.location, ground=site.ground))
+    )
+
+
+def test_pools_scale_from_zero_and_outlive_the_platform(project, tmp_path):
+    found = Graph(tmp_path, GKE)
+    pools = {one.name: one for one in found.all("NodePool")}
+    system = pools.pop("trainstack-system")
+    assert {name.removesuffix("-spot") for name in pools if "spot" in name} == {
+        "cpu",
+        "gpus",
+        "a100",
+        "a100-80",
+        "h100",
+    }
+    assert system.inputs["autoscaling"]["totalMinNodeCount"] == 1
+    for name, pool in pools.items():
+        node = pool.inputs["nodeConfig"]
+        assert (pool.inputs["autoscaling"]["totalMinNodeCount"], node["spot"]) == (0, "spot" in name)
+        if not name.startswith("cpu"):
+            assert pool.inputs["nodeLocations"] == ["us-central1-b"]
+            assert node["guestAccelerators"][0]["gpuDriverInstallationConfig"] == {
+                "gpuDriverVersion": "LATEST"
+            }
+    for pool in (system, *pools.values()):
+        assert "nodeCount" not in pool.inputs
+        assert "nodeCount" in pool.request.ignoreChanges
+        assert pool.inputs["management"]["autoRepair"]
+        assert pool.inputs["nodeConfig"]["serviceAccount"] == "node@example"
+        assert found.outlives(pool, found.one("Release"))
+        assert all(found.outlives(one, pool) for one in (*found.all("IAMMember"), found.one("RouterNat")))
+    assert found.one("Cluster").inputs["deletionProtection"] is False
+    assert (
+        found.one("BucketIAMMember").inputs["member"].endswith(".svc.id.goog[trainstack/trainstack-abcd1234]")
+    )
+    assert all(found.outlives(found.one("Job"), claim) for claim in found.all("PersistentVolumeClaim"))
+
+
+def test_data_is_retained_and_found_again_and_an_edit_replaces_nothing(project, tmp_path):
+    first = Graph(tmp_path, GKE | {"profiles": "gpus"}, secrets={"KEY": "canary-value"})
+    assert {"Instance", "Bucket", "Network"} <= first.retained()
+    assert not {"Cluster", "NodePool", "RouterNat"} & first.retained()
+    assert "canary" not in str(first.snapshot())
+
+    labels = {"labels": first.one("Instance").inputs["labels"]}
+    server = {
+        "name": "projects/lab-1/locations/us-central1-b/instances/x",
+        "networks": [{"ipAddresses": ["10.7.0.2"]}],
+    }
+    project["/instances"] = {"instances": [server, server | labels]}
+    project |= {f"/b/{first.one('Bucket').inputs['name']}": labels, "/networks/trainstack-lab": {}}
+    edited = Graph(tmp_path, GKE | {"profiles": "gpus,a100"}, receipt(first), {"KEY": "canary-value"})
+    assert first.snapshot().items() < edited.snapshot().items()
+
+    second = Graph(tmp_path, GKE)
+    assert second.all("Instance") == second.all("Bucket") == second.all("Network") == []
+    paths = [
+        one.inputs["spec"]["nfs"] for one in second.all("PersistentVolume") if "nfs" in one.inputs["spec"]
+    ]
+    assert sorted((one["path"], one["server"]) for one in paths) == [
+        (f"/trainstack/trainstack/{mount}", "10.7.0.2") for mount in ("cache", "checkpoints", "data")
+    ]
+
+
+def test_what_gke_lacks_is_named(project, tmp_path, monkeypatch):
+    assert "no equivalent on GKE" in str(*try_spec(tmp_path, GKE, command="x", profile="gpul")[1].problems)
+    project["/acceleratorTypes"] = {}
+    with pytest.raises(ConfigError, match="us-central1 has no nvidia-l4"):
+        Graph(tmp_path, GKE)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(TrainstackError, match=r"pip install 'trainstack\[gcp\]'"):
+        Graph(tmp_path, GKE)
+
+
+@pytest.mark.parametrize("profile", ["cpu", "gpus", "a100", "a100-80", "h100"])
+def test_one_run_moves_between_eks_and_gke(tmp_path, profile):
+    run = {"command": "x", "profile": profile, "spot": True, "budget": 500}
+    eks, gke = (
+        make_spec(tmp_path, GKE | {"kubernetes.cluster": cloud}, **run)[0] for cloud in ("eks", "gke")
+    )
+    assert (gke.fingerprint, gke.gpus, gke.cpu, gke.image) == (eks.fingerprint, eks.gpus, eks.cpu, eks.image)
+    assert gke.shm < gke.memory <= eks.memory
+    assert gke.time_limit
+    assert not any("karpenter" in label for label in gke.pod.node_selector)
+
+
+@pytest.mark.bed
+def test_a_run_rendered_for_gke_trains_on_a_node_labelled_as_its_pool(cluster, kube, tmp_path, project):
+    settings = GKE | {"kubernetes.namespace": cluster.namespace}
+    declared = Graph(tmp_path, settings)
+    cluster.up()
+    objects = [
+        one.inputs for one in declared.nodes.values() if one.inputs.get("kind") in ("PersistentVolume", "Job")
+    ]
+    kube(
+        "create",
+        "--dry-run=server",
+        "--validate=strict",
+        "--namespace=default",
+        "-f",
+        "-",
+        stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}),
+    )
+
+    small = {"image": images.TORCH, "cpu": "100m", "memory": "1Gi"}
+    spec, archive = make_spec(tmp_path, settings, repo=ROOT / "examples" / "digits", profile="gpus", **small)
+    kube.claim(spec.pod.claims["s3"], tmp_path / "bucket")
+    kube("create", "serviceaccount", spec.pod.service_account)
+    labels = declared.one("NodePool", "gpus-on-demand").inputs["nodeConfig"]["labels"]
+    kube("label", "node", "testbed", "--overwrite", *(f"{key}={value}" for key, value in labels.items()))
+    target = open_target(Location(target="kubernetes", context="bed", namespace=cluster.namespace))
+    target.launch_box(spec, archive)
+    until(lambda: not target.observe(spec.name).live, "the run", every=1)
+    assert target.observe(spec.name).metrics["accuracy"] >= 0.95
+    assert kube.get("pod", kube.pod(spec.name))["metadata"]["annotations"]["gke-gcsfuse/volumes"] == "true"

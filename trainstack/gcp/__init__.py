@@ -1,0 +1,1 @@
+"""What the GKE target asks of Google Cloud outside Pulumi. It needs the extra `gcp`."""

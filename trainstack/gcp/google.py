@@ -1,0 +1,79 @@
+"""Google's REST APIs, with the application default login that Pulumi uses too. gcloud is never run."""
+
+import importlib.util
+import json
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+from urllib.parse import quote
+
+from ..errors import ForbiddenError, TrainstackError, UnreachableError
+from ..runner.files import Json
+from ..spec import GcpPlace
+
+STORAGE = "https://storage.googleapis.com"
+
+
+def require_extra() -> None:
+    if not importlib.util.find_spec("pulumi_gcp"):
+        raise TrainstackError(
+            "kubernetes.cluster gke needs the extra gcp. Install it: pip install 'trainstack[gcp]', "
+            "or in a clone: pip install -e '.[gcp]'"
+        )
+
+
+@cache
+def _session() -> Any:
+    require_extra()
+    import google.auth
+    from google.auth.transport.requests import AuthorizedSession
+
+    return AuthorizedSession(google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])[0])
+
+
+def request(method: str, url: str, body: bytes | None = None, **query: str) -> bytes | None:
+    """None only if Google says that there is no such thing."""
+    require_extra()
+    from google.auth.exceptions import GoogleAuthError
+
+    try:
+        answer = _session().request(method, url, data=body, params=query, timeout=60)
+    except (GoogleAuthError, OSError) as error:
+        raise UnreachableError(
+            f"Cannot reach Google Cloud: {error}\n"
+            "Its runs may still be going. Check the network, or run `gcloud auth application-default login`."
+        ) from None
+    if answer.status_code == 404:
+        return None
+    if not answer.ok:
+        failure = ForbiddenError if answer.status_code == 403 else UnreachableError
+        raise failure(f"Google Cloud answered {answer.status_code}: {' '.join(answer.text.split())[:600]}")
+    return bytes(answer.content)
+
+
+def get(url: str, **query: str) -> Json | None:
+    content = request("GET", url, None, **query)
+    return None if content is None else dict(json.loads(content))
+
+
+def pages(url: str, **query: str) -> Iterator[Json]:
+    while (page := get(url, **query)) is not None:
+        yield page
+        if not page.get("nextPageToken"):
+            return
+        query["pageToken"] = page["nextPageToken"]
+
+
+class Bucket:
+    def __init__(self, place: GcpPlace) -> None:
+        self._objects = f"storage/v1/b/{place.bucket}/o"
+
+    def get(self, key: str) -> bytes | None:
+        return request("GET", f"{STORAGE}/{self._objects}/{quote(key, safe='')}", alt="media")
+
+    def put(self, key: str, body: bytes) -> None:
+        request("POST", f"{STORAGE}/upload/{self._objects}", body, uploadType="media", name=key)
+
+    def folders(self, prefix: str) -> list[str]:
+        found = pages(f"{STORAGE}/{self._objects}", prefix=prefix, delimiter="/")
+        return [one.removeprefix(prefix).rstrip("/") for page in found for one in page.get("prefixes", [])]

@@ -1,0 +1,38 @@
+"""A platform's own bucket, in whichever cloud."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+from ..runner.files import Json
+from ..runner.gather import summarise
+from ..spec import Location
+
+
+class Objects(Protocol):
+    def get(self, key: str) -> bytes | None: ...
+
+    def put(self, key: str, body: bytes) -> None: ...
+
+    def folders(self, prefix: str) -> list[str]: ...
+
+
+def bucket_of(location: Location) -> Objects:
+    if location.gcp:
+        from ..gcp import google
+
+        return google.Bucket(location.gcp)
+    from ..aws.bucket import Bucket
+
+    assert location.aws
+    return Bucket(location.aws)
+
+
+def copied_metrics(bucket: Objects, folders: Mapping[str, str]) -> dict[str, Json]:
+    """For each run, what runner.gather makes of the copy of its metrics under that prefix."""
+
+    def read(prefix: str) -> Json:
+        return summarise((bucket.get(f"{prefix}metrics.jsonl") or b"").splitlines())
+
+    with ThreadPoolExecutor(8) as pool:
+        return dict(zip(folders, pool.map(read, folders.values()), strict=True))
