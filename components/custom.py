@@ -11,9 +11,8 @@ def declare(name: str, manifest: Json, opts: pulumi.ResourceOptions) -> pulumi.C
     """The SDK's own CustomResource passes on `spec` alone, and some kinds keep their fields beside it."""
     fields = {key: value for key, value in manifest.items() if key != "status" and value is not None}
     opts = opts.merge(pulumi.ResourceOptions(version=version("pulumi-kubernetes")))
-    return pulumi.CustomResource(
-        f"kubernetes:{manifest['apiVersion']}:{manifest['kind']}", name, fields, opts
-    )
+    group = manifest["apiVersion"] if "/" in manifest["apiVersion"] else f"core/{manifest['apiVersion']}"
+    return pulumi.CustomResource(f"kubernetes:{group}:{manifest['kind']}", name, fields, opts)
 
 
 def declare_for_run(name: str, manifest: Json, opts: pulumi.ResourceOptions) -> pulumi.CustomResource:

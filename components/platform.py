@@ -124,13 +124,8 @@ class Platform(pulumi.ComponentResource):
         parts: list[pulumi.Resource] = [*addons]
         prepared = []
         if cloud and cloud.prepare:
-            prepared = [
-                declare(
-                    "prepare",
-                    dict(cloud.prepare),
-                    self._after().merge(pulumi.ResourceOptions(provider=self.provider)),
-                )
-            ]
+            own = pulumi.ResourceOptions(parent=self, provider=self.provider)
+            prepared = [declare("prepare", dict(cloud.prepare), own)]
         for layout in layouts:
             namespace = layout.namespace
             suffix = "" if namespace == settings.namespace else f".{namespace}"

@@ -39,7 +39,7 @@ def archive() -> Path:
             run("tar", "-cf", "pause.tar", "--remove-files", "pause", cwd=parts)
             debian = (
                 "--variant=essential",
-                "--include=python3,nginx-light,ca-certificates",
+                "--include=python3,nginx-light,ca-certificates,libstdc++6",
                 "--dpkgopt=path-exclude=/usr/share/doc/*",
             )
             run("unshare", "--mount", "mmdebstrap", *debian, "bookworm", parts / "python.tar")

@@ -28,6 +28,7 @@ PreemptMode=REQUEUE
 ReturnToService=2
 KillWait=10
 MinJobAge=2
+MaxJobCount=30000
 GresTypes=gpu
 NodeName=n[1-2] CPUs=32 RealMemory=64000 Gres=gpu:h100:4
 PartitionName=main Nodes=n[1-2] Default=YES MaxTime=60

@@ -117,7 +117,15 @@ def test_a_shard_and_a_wheel_are_fetched_once(cluster, kube, repo, origin):
         "cache.image": images.PYTHON,
         "cache.certificate": origin.pem,
     }
-    cluster.launch({**cache, "run.repo": repo.url, "run.env.ORIGIN": origin.host, "run.setup": pip})
+    cluster.launch(
+        {
+            **cache,
+            "run.repo": repo.url,
+            "run.script": "train.py",
+            "run.env.ORIGIN": origin.host,
+            "run.setup": pip,
+        }
+    )
     cluster.wait()
     shard = hashlib.sha256(origin.files["/shard%200.tar"]).hexdigest()
     assert cluster.cli("logs").split()[-8:] == [shard] * 8

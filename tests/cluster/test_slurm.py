@@ -89,3 +89,15 @@ def test_one_connection_serves_every_call(slurm):
     slurm.wait()
     assert "cluster bed has main, urgent" in slurm.cli("doctor")
     assert log.read_text().count("Accepted publickey") == logins > 0
+
+
+def test_launch_and_shell(slurm, repo):
+    repo.commit({"train.sh": "echo on $SLURMD_NODENAME"})
+    assert "on n2" in slurm.cli(
+        "launch", "cpu", repo.url, "train.sh", "--set", "slurm.nodelist=n2", "--follow"
+    )
+    terminal = slurm.terminal("shell", "cpu", "--idle", "8s", "--set", "slurm.nodelist=n1")
+    terminal.expect("Entering shell-cpu-")
+    terminal.type('echo "at $(hostname)"; exit 4\n')
+    assert "at n1" in terminal.finish(4)
+    assert slurm.wait("shell-cpu")["cause"] == "idle"

@@ -110,7 +110,11 @@ class Graph(MockMonitor):
         return {node.kind.rpartition(":")[2] for node in self.nodes.values() if node.request.retainOnDelete}
 
     def snapshot(self):
-        return {urn: json.dumps(node.inputs, sort_keys=True, default=str) for urn, node in self.nodes.items()}
+        return {
+            urn: json.dumps(node.inputs, sort_keys=True, default=str)
+            for urn, node in self.nodes.items()
+            if node.request.custom
+        }
 
 
 def login_commands(monkeypatch, folder):
