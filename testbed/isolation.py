@@ -14,7 +14,7 @@ CGROUPS = Path("/sys/fs/cgroup")
 HIERARCHIES = ("blkio", "cpu", "cpuacct", "cpuset", "devices", "freezer", "memory", "pids", "systemd")
 NODE = "testbed"
 ADDRESS = "10.244.0.1"
-SLURM_NODES = {"n1": "10.244.0.201", "n2": "10.244.0.202"}
+SLURM_NODES = {"n1": "10.244.0.201", "n2": "10.244.0.202", "n3": "10.244.0.203"}
 PODS = "10.244.0.0/24"
 SERVICES = "10.96.0.0/24"
 

@@ -1,4 +1,4 @@
-"""Starts Slurm inside the bed, with two nodes in networks of their own, and an sshd in front of it."""
+"""Starts Slurm inside the bed, with its nodes in networks of their own, and an sshd in front of it."""
 
 import os
 from pathlib import Path
@@ -30,9 +30,10 @@ KillWait=10
 MinJobAge=2
 MaxJobCount=30000
 GresTypes=gpu
-NodeName=n[1-2] CPUs=32 RealMemory=64000 Gres=gpu:h100:4
+NodeName=n[1-3] CPUs=32 RealMemory=64000 Gres=gpu:h100:4
 PartitionName=main Nodes=n[1-2] Default=YES MaxTime=60
-PartitionName=urgent Nodes=n[1-2] PriorityTier=2
+PartitionName=low Nodes=n3
+PartitionName=urgent Nodes=n3 PriorityTier=2
 """
 SSHD = """
 ListenAddress {address}
@@ -116,6 +117,6 @@ def start(cluster: Cluster) -> None:
     _start_sshd(cluster)
     succeeds("sinfo")
     until(
-        lambda: run("sinfo", "--noheader", "--partition=main", "--format=%D %t").strip() == "2 idle",
+        lambda: run("sinfo", "--noheader", "--format=%D %t").strip() == "3 idle",
         "Slurm's nodes",
     )

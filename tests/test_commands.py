@@ -12,6 +12,7 @@ def launch(stack, *args, code=0):
     return said.split()[0] if code == 0 else said
 
 
+@pytest.mark.long
 def test_launch_adds_one_run_and_touches_no_other(stack, repo):
     repo.commit({"other.sh": 'echo "$(cat "$JOB_CONFIG") $TRAIN_GIT_REF $SEED"', "a.yaml": "config a"})
     repo.git("tag", "1.10")
@@ -37,6 +38,7 @@ def test_launch_adds_one_run_and_touches_no_other(stack, repo):
 
 
 @pytest.mark.every_target
+@pytest.mark.long
 def test_files_go_in_and_out_before_and_after_the_end_and_only_purge_deletes(stack, repo, aws):
     name = stack.start(repo)
     weights, mine = os.urandom(3 << 20), stack.root / "in put"
@@ -84,6 +86,7 @@ def test_files_go_in_and_out_before_and_after_the_end_and_only_purge_deletes(sta
     assert stack.states() == {}
 
 
+@pytest.mark.long
 def test_a_shell_stays_while_it_is_used_and_stops_when_idle(stack):
     assert "pulumi up" in stack.cli("shell", "cpu", code=2)
     stack.up()

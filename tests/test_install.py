@@ -32,6 +32,7 @@ def source(tmp_path):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.long
 def test_init_and_the_three_lines(tmp_path, monkeypatch, source, origin):
     package = f"git+{source.url}"
     if origin == "wheel":
@@ -67,6 +68,7 @@ def test_init_and_the_three_lines(tmp_path, monkeypatch, source, origin):
     assert len(list((tmp_path / "my project" / "stacks").glob("Pulumi.example-*"))) == 3
 
 
+@pytest.mark.long
 def test_the_documented_program_imports_the_components(stack, repo):
     (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "components.md").read_text(), re.DOTALL)
     settings = {"target": stack.target}

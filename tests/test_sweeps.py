@@ -68,6 +68,7 @@ def test_a_sweep_with_one_failure_is_reported_grown_and_mended(stack, repo):
 
 
 @pytest.mark.every_target
+@pytest.mark.long
 def test_dropping_a_live_trial_needs_consent_and_destroy_ends_them_all(stack, repo):
     # On Batch, no limit means one array.
     stack.set(
@@ -93,6 +94,7 @@ def test_dropping_a_live_trial_needs_consent_and_destroy_ends_them_all(stack, re
     assert not any(stack.leftovers(name) for name in stack.states())
 
 
+@pytest.mark.long
 def test_a_purged_trial_stays_gone_and_a_glob_is_expanded_once(local, repo):
     repo.commit({"jobs/a.sh": "true", "jobs/b.sh": "true", "jobs/notes.txt": "", "jobs/deep/c.sh": "true"})
     local.set({"run.repo": repo.url, "sweep.script": "jobs/*.sh"})

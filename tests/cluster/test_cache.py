@@ -111,7 +111,7 @@ def test_a_shard_and_a_wheel_are_fetched_once(cluster, kube, repo, origin):
     repo.commit({"train.py": READERS})
     cluster.use_torch()
     impostor = origin.host.replace("origin", "impostor")
-    pip = 'pip download -q --trusted-host "$ORIGIN" "https://$ORIGIN/tiny-1-py3-none-any.whl"'
+    pip = 'python3 -m pip download -q --trusted-host "$ORIGIN" "https://$ORIGIN/tiny-1-py3-none-any.whl"'
     cache = {
         "cache.origins": f"{origin.host},https://{impostor}/",
         "cache.image": images.PYTHON,

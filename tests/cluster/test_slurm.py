@@ -54,7 +54,7 @@ def test_options_reach_slurm_and_its_refusal_reaches_the_preview(slurm, repo):
 def test_the_time_limit_and_preemption_requeue_a_run_and_it_resumes(slurm, repo):
     repo.hold_example("digits")
     slurm.use_torch()
-    slurm.set({"slurm.nodelist": "n1", "run.gpus": 4})
+    slurm.set({"slurm.partition": "low", "run.gpus": 4})
     name = slurm.launch({"run.repo": repo.url, "run.env.EPOCH_SECONDS": 1.5, "run.grace": "40s"})
     (job,) = slurm.jobs(name)
     slurm.await_output(name, "epoch  1/30")
@@ -68,7 +68,6 @@ def test_the_time_limit_and_preemption_requeue_a_run_and_it_resumes(slurm, repo)
     command(
         "sbatch",
         "--partition=urgent",
-        "--nodelist=n1",
         "--gres=gpu:4",
         "--mem=1",
         "--output=/dev/null",
@@ -87,7 +86,7 @@ def test_one_connection_serves_every_call(slurm):
     logins = log.read_text().count("Accepted publickey")
     slurm.launch({"run.command": "true"})
     slurm.wait()
-    assert "cluster bed has main, urgent" in slurm.cli("doctor")
+    assert "cluster bed has main, low, urgent" in slurm.cli("doctor")
     assert log.read_text().count("Accepted publickey") == logins > 0
 
 

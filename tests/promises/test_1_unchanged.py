@@ -31,6 +31,7 @@ def test_nothing_that_moves_by_itself_touches_a_run(stack, repo):
 
 
 @pytest.mark.every_target
+@pytest.mark.long
 def test_an_edited_folder_and_a_rotated_secret_leave_the_run_alone(stack, repo):
     stack.set({"secrets.TOKEN": "first-value"}, how="--secret")
     name = stack.launch({"run.repo": repo.path})

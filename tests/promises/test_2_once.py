@@ -38,6 +38,7 @@ def test_finished_killed_and_hand_deleted_runs_stay_so(stack, repo):
     until(lambda: not any(stack.leftovers(name) for name in ended), "the last pod to go")
 
 
+@pytest.mark.long
 def test_a_run_whose_record_was_deleted_by_hand_is_not_launched_again(stack):
     name = stack.launch({"run.command": "true"})
     stack.wait()
@@ -66,6 +67,7 @@ def test_an_interrupted_up_repeated_leaves_one_job(stack, repo):
     assert len(stack.starts(name)) == 1
 
 
+@pytest.mark.long
 def test_a_run_that_the_state_missed_is_guarded_adopted_and_destroyed(stack, repo):
     stack.up()
     state = stack.tmp / "state.json"
@@ -100,6 +102,7 @@ def test_unreachable_never_counts_as_gone(stack, repo):
     assert len(stack.starts(name)) == 1
 
 
+@pytest.mark.long
 def test_going_back_to_an_earlier_config_is_a_new_run(stack, repo):
     command = 'echo "$TRAIN_GIT_COMMIT" >> "$TRAIN_CHECKPOINT_DIR/starts"; exit 1'
     first = stack.launch({"run.repo": repo.url, "run.command": command, "run.env.RATE": "a"})

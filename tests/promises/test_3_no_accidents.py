@@ -32,6 +32,7 @@ def test_changing_or_dropping_a_live_run_needs_its_name(stack, repo):
     assert f"would stop {successor}" in stack.refused()
 
 
+@pytest.mark.long
 def test_another_run_beside_a_live_one_leaves_it_alone(stack, repo):
     name = stack.start(repo)
     other = stack.launch({"runs.b.repo": repo.url})
@@ -44,6 +45,7 @@ def test_another_run_beside_a_live_one_leaves_it_alone(stack, repo):
     assert len(stack.starts(name)) == 1
 
 
+@pytest.mark.long
 def test_pulumis_own_replace_is_consent(stack, repo):
     name = stack.start(repo)
     resources = json.loads(stack.pulumi("stack", "export"))["deployment"]["resources"]

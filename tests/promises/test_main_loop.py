@@ -66,6 +66,7 @@ def test_two_nodes_train_together_and_resume_when_one_is_evicted(stack):
     assert first == second != []
 
 
+@pytest.mark.long
 def test_an_interrupted_run_resumes_on_its_commit_though_the_branch_has_moved(stack, repo):
     commit = repo.hold_example("digits")
     stack.use_torch()

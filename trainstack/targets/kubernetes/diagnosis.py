@@ -154,13 +154,13 @@ def _unplaced(pod: Json, evidence: Evidence) -> Finding:
     latest = max(own, key=lambda one: one.get("lastTimestamp") or "", default=None)
     if latest and latest["reason"] == "Nominated":
         return "node-starting", "a node is starting for it"
-    said = latest["message"] if latest else said
+    said = f"{said[:250]}. Karpenter: {latest['message']}" if latest else said
     if re.search(r"exceed limits for nodepool|limits have been exhausted", said):
         return (
             "pool-limit",
             f"node pool {pod['spec'].get('nodeSelector', {}).get(kinds.POOL_LABEL)} is at its limit",
         )
-    return "no-capacity", f"no node can take it: {said[:400]}"
+    return "no-capacity", f"no node can take it: {said[:500]}"
 
 
 def _placed(pod: Json, evidence: Evidence) -> Finding:
