@@ -48,7 +48,7 @@ def test_files_go_in_and_out_before_and_after_the_end_and_only_purge_deletes(sta
     stack.cli("cp", "in put", ":checkpoints")
     assert "exists already" in stack.cli("cp", "in put", f"{name}:checkpoints", code=2)
     if stack.target != "batch":
-        assert stack.cli("exec", "--", "sh", "-c", "wc -c; ls", typed="four").split()[-2:] == [
+        assert stack.cli("exec", "--", "sh", "-c", "wc -c; ls", typed="four").split() == [
             "4",
             "train.sh",
         ]

@@ -43,7 +43,7 @@ def test_the_verbs(stack, repo):
     else:
         assert name in [one for machine in target.capacity().machines for one in machine.runs]
         command = ("sh", "-c", "echo $TRAIN_NODE_RANK; exit 7")
-        assert stack.cli("exec", "--node", "1", name, "--", *command, code=7).split().count("1") == 1
+        assert stack.cli("exec", "--node", "1", name, "--", *command, code=7).split()[0] == "1"
 
     for reason in ("the first reason", "the second"):
         target.cancel(name, reason)

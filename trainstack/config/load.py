@@ -142,6 +142,8 @@ def load(settings: Mapping[str, Any], findings: Findings) -> Loaded:
     requests, swept = [], None
     if config.role != "platform" and config.sweep.model_fields_set - set(SETTINGS):
         swept = _request(MAIN_RUN, config.run, config.defaults, logins)
+    elif config.sweep.model_fields_set:
+        findings.warn("sweep.* has no effect until it has an axis, such as sweep.profile.")
     for run_id, own in {MAIN_RUN: config.run, **config.runs}.items():
         if own.model_fields_set <= {"replace"} or config.role == "platform" or (swept and run_id == MAIN_RUN):
             continue

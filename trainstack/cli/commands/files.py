@@ -1,5 +1,6 @@
 """Commands about a run's files."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -44,7 +45,7 @@ def cp(
         if far_source:
             print(f"Copied to {store.fetch(far[1], destination, force)}")
         else:
-            print(f"Copied to {run.name}:{store.send(Path(source).absolute(), far[1], force)}")
+            print(f"Copied to {run.name}:{store.send(Path(os.path.abspath(source)), far[1], force)}")
 
 
 @commands.command()

@@ -18,7 +18,9 @@ from typing import IO, Any
 from ...bundle import runner_zip
 from ...errors import UnreachableError
 
-# A login shell may print a greeting first.
+# For the site's PATH and modules, but without its greeting.
+LOGIN_SHELL = ("sh", "-c", """exec bash -lc 'exec "$@" >&3 3>&-' - "$@" 3>&1 >/dev/null""", "-")
+# The user's own shell may still print something first.
 MARK = b"\0trainstack\0\n"
 AGENT = """
 import base64, sys, tempfile
@@ -64,13 +66,7 @@ class Link:
     def command(self, words: Sequence[str], terminal: bool = False) -> list[str]:
         if not self.host:
             return list(words)
-        # In a login shell, for the site's PATH and modules.
-        return [
-            *self._ssh,
-            "-t" if terminal else "-T",
-            self.host,
-            shlex.join(["bash", "-lc", 'exec "$@"', "-", *words]),
-        ]
+        return [*self._ssh, "-t" if terminal else "-T", self.host, shlex.join([*LOGIN_SHELL, *words])]
 
     @staticmethod
     def environment() -> dict[str, str]:
