@@ -47,6 +47,7 @@ def test_a_sweep_with_one_failure_is_reported_grown_and_mended(stack, repo):
         ("b", "16"): ("failed", None),
     }
     assert [key for key, row in first.items() if row["best"]] == [("a", "16")]
+    assert stack.status(first["b", "16"]["name"].removeprefix(f"{sweep}-"))["exit_code"] == 3
     assert stack.cli("logs", "--tail", "2").count("tried") == 6
     stack.unchanged()
 

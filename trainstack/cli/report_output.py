@@ -58,7 +58,7 @@ def print_report(report: Report) -> None:
     left_out: list[str] = []
     if sys.stdout.isatty():
         if len({name.rpartition("-")[0][:20] for name in cells["name"]}) == 1 and report.axes:
-            cells["name"] = [name.removeprefix(report.title) for name in cells["name"]]
+            cells["name"] = [name.removeprefix(f"{report.title}-") for name in cells["name"]]
         order = dict.fromkeys(
             ["name", *report.axes, "state", *report.asked, "cost", "per_dollar", *reversed(shown)]
         )

@@ -197,8 +197,9 @@ class Session:
             )
         if text is None:
             raise TrainstackError(f"{name}, the run launched last, is not in {self.place}.")
+        # A report shows a trial by the end of its name.
         found = {one: things[one] for one in matches} or {
-            run.name: run for run in runs if run.name.startswith(name)
+            run.name: run for run in runs if run.name.startswith((name, f"{run.spec.sweep}-{name}"))
         }
         if len(found) == 1:
             return Selection(list(found.values()))
