@@ -186,7 +186,8 @@ def ray(address: str) -> Path:
 
 
 def _go(*args: str | Path, cwd: Path, **env: str) -> str:
-    return run("go", *args, cwd=cwd, CGO_ENABLED="0", **env)
+    """Debug information would only be stripped again."""
+    return run("go", *args, cwd=cwd, CGO_ENABLED="0", GOFLAGS="-gcflags=all=-dwarf=false", **env)
 
 
 def controller(which: Controller) -> Path:

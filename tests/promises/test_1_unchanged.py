@@ -46,6 +46,7 @@ def test_an_edited_folder_and_a_rotated_secret_leave_the_run_alone(stack, repo):
     assert len(stack.starts(name)) == 1
 
 
+@pytest.mark.long
 def test_an_upgrade_neither_restarts_a_run_nor_breaks_destroy(stack, repo):
     name = stack.start(repo)
 

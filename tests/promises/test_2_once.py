@@ -7,6 +7,7 @@ from support.waiting import until
 
 
 @pytest.mark.every_target
+@pytest.mark.long
 def test_finished_killed_and_hand_deleted_runs_stay_so(stack, repo):
     stack.launch(
         {"defaults.repo": repo.url, **{f"runs.{id}.name": id for id in ("done", "killed", "deleted")}}
@@ -56,6 +57,7 @@ def test_a_run_whose_record_was_deleted_by_hand_is_not_launched_again(stack):
 
 
 @pytest.mark.every_target
+@pytest.mark.long
 def test_an_interrupted_up_repeated_leaves_one_job(stack, repo):
     stack.set({"run.repo": repo.url})
     stack.crash_during_up(stack.has_record)

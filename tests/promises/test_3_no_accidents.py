@@ -59,6 +59,7 @@ def test_pulumis_own_replace_is_consent(stack, repo):
 
 
 @pytest.mark.every_target
+@pytest.mark.long
 def test_destroy_ends_a_script_that_ignores_sigterm(stack):
     command = 'trap "" TERM; (setsid sleep 600 &); echo x >> "$TRAIN_CHECKPOINT_DIR/starts"; sleep 600'
     name = stack.launch({"run.command": command, "run.grace": "2s", "run.nodes": 2})

@@ -61,6 +61,7 @@ def test_values_and_paths_arrive_as_typed(stack, repo):
     assert {key: seen[key] for key in expected} == expected
 
 
+@pytest.mark.long
 def test_a_long_odd_name_still_runs(stack):
     name = stack.launch({"run.name": "2026 ÜBER-Long_Experiment." * 6, "run.command": "true", "run.nodes": 2})
     assert stack.wait(f"pod/{name}-node-0-1-x7k2p")["name"] == name

@@ -89,6 +89,7 @@ def test_an_interrupted_run_resumes_on_its_commit_though_the_branch_has_moved(st
 
 @pytest.mark.each_trainer
 @pytest.mark.every_target
+@pytest.mark.long
 def test_failures_retries_and_timeouts_end_as_configured(stack):
     count = 'echo x >> "$TRAIN_CHECKPOINT_DIR/starts"; '
     runs = {

@@ -12,6 +12,8 @@ from trainstack.errors import ConfigError, TrainstackError
 from trainstack.launch.receipt import Receipt
 from trainstack.targets.batch.layout import BatchLayout
 
+pytestmark = pytest.mark.long
+
 ADA = "arn:aws:iam::123456789012:user/ada"
 SHARED = {"role": "platform", "aws.launchers": ADA}
 EKS = {"target": "kubernetes", "kubernetes.cluster": "eks", "profiles": "cpu,gpul", **SHARED}

@@ -16,6 +16,8 @@ from trainstack.launch.receipt import Receipt
 from trainstack.spec import Location
 from trainstack.targets import open_target
 
+pytestmark = pytest.mark.long
+
 GKE = {"target": "kubernetes", "kubernetes.cluster": "gke", "gcp.project": "lab-1", "gcp.name": "lab"}
 
 
