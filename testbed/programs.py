@@ -186,8 +186,9 @@ def ray(address: str) -> Path:
 
 
 def _go(*args: str | Path, cwd: Path, **env: str) -> str:
-    """Debug information would only be stripped again."""
-    return run("go", *args, cwd=cwd, CGO_ENABLED="0", GOFLAGS="-gcflags=all=-dwarf=false", **env)
+    # Without inlining and debug information, the builds are quicker and the programs hardly slower.
+    quicker = ["-gcflags=all=-l -dwarf=false"] * (args[0] in ("build", "install"))
+    return run("go", args[0], *quicker, *args[1:], cwd=cwd, CGO_ENABLED="0", **env)
 
 
 def controller(which: Controller) -> Path:
