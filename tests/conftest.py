@@ -16,8 +16,12 @@ settings.load_profile("quick")
 
 def pytest_generate_tests(metafunc):
     if "stack" in metafunc.fixturenames:
-        others = ["batch", "slurm"] * bool(metafunc.definition.get_closest_marker("every_target"))
-        in_bed = [pytest.param(name, marks=pytest.mark.bed) for name in ("kubernetes", *others)]
+        everywhere = metafunc.definition.get_closest_marker("every_target")
+        spare = everywhere.kwargs.get("by_hand", ()) if everywhere else ()
+        in_bed = [
+            pytest.param(name, marks=[pytest.mark.bed, *[pytest.mark.by_hand] * (name in spare)])
+            for name in ("kubernetes", *["batch", "slurm"] * bool(everywhere))
+        ]
         metafunc.parametrize("stack", ["local", *in_bed], indirect=True)
 
 

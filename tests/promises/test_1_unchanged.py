@@ -30,7 +30,7 @@ def test_nothing_that_moves_by_itself_touches_a_run(stack, repo):
     assert stack.finish(name)["attempts"] == 1
 
 
-@pytest.mark.every_target
+@pytest.mark.every_target(by_hand=["slurm"])
 @pytest.mark.long
 def test_an_edited_folder_and_a_rotated_secret_leave_the_run_alone(stack, repo):
     stack.set({"secrets.TOKEN": "first-value"}, how="--secret")

@@ -6,7 +6,7 @@ import pytest
 from support.waiting import until
 
 
-@pytest.mark.every_target
+@pytest.mark.every_target(by_hand=["batch", "slurm"])
 @pytest.mark.long
 def test_finished_killed_and_hand_deleted_runs_stay_so(stack, repo):
     stack.launch(
@@ -56,7 +56,7 @@ def test_a_run_whose_record_was_deleted_by_hand_is_not_launched_again(stack):
         assert "an earlier run of the same name" in stack.wait(code=1)["reason"]
 
 
-@pytest.mark.every_target
+@pytest.mark.every_target(by_hand=["batch", "slurm"])
 @pytest.mark.long
 def test_an_interrupted_up_repeated_leaves_one_job(stack, repo):
     stack.set({"run.repo": repo.url})
