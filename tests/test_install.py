@@ -65,7 +65,11 @@ def test_init_and_the_three_lines(tmp_path, monkeypatch, source, origin):
     assert log == "trained\n"
     assert json.loads(login.read_text())["current"] == "file:///somewhere/else"
     assert not list((tmp_path / "pulumi-home").glob("plugins/*"))
-    assert len(list((tmp_path / "my project" / "stacks").glob("Pulumi.example-*"))) == 3
+    for pattern in ("stacks/Pulumi.example-*", "schemas/*.json"):
+        copied, shipped = (
+            {path.name for path in root.glob(pattern)} for root in (tmp_path / "my project", ROOT)
+        )
+        assert copied == shipped != set()
 
 
 @pytest.mark.long
