@@ -32,6 +32,10 @@ def for_each(items: Iterable[Item], act: Callable[[Item], object]) -> None:
         list(pool.map(act, items))
 
 
+def feeder_name(sweep: str) -> str:
+    return f"{sweep}-feeder"
+
+
 def is_waiting(run: Status) -> bool:
     """No job has been made for it, or Slurm's has not started."""
     return run.live and (not run.submitted or run.cause == "turn")

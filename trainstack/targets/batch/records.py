@@ -32,13 +32,12 @@ class Records:
         request = {"TableName": self._table, "ConsistentRead": True, "absent": NO_TABLE}
         return [_texts(item) for item in self._account.pages("dynamodb.scan", "Items", token, **request)]
 
-    def create(self, spec: RunSpec, **more: str) -> None:
+    def create(self, spec: RunSpec) -> None:
         data = {
             "name": spec.name,
             "scope": spec.scope,
             "created": repr(time.time()),
             **new_record(spec),
-            **more,
         }
         item = {key: {"S": value} for key, value in data.items()}
         condition = "attribute_not_exists(spec)"

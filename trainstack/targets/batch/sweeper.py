@@ -13,17 +13,13 @@ from ...aws.bucket import Bucket
 from ...runner.files import Json
 from ...spec import RunSpec, Status
 from ..record import final_progress
-from ..sweeper import Sweeper, SweepWork, for_each, is_waiting
+from ..sweeper import Sweeper, SweepWork, feeder_name, for_each, is_waiting
 from . import requests
 from .jobs import ENDED
 from .layout import HELPER_PROFILE, queue_name
 
 if TYPE_CHECKING:
     from .target import BatchTarget
-
-
-def _feeder_name(sweep: str) -> str:
-    return f"{sweep}-feeder"
 
 
 def _resources(spec: RunSpec) -> tuple[object, ...]:
@@ -88,13 +84,11 @@ class BatchSweeper(Sweeper["BatchTarget"]):
         if waiting and len(live) > limit:
             keys = self._stage(work, {"names": [spec.name for spec in waiting], "jobs": self._job_ids(live)})
             place, layout = self.target.place, self.target.layout()
-            self.target.jobs.submit(
-                *requests.for_feeder(_feeder_name(work.sweep), keys, limit, place, layout)
-            )
+            self.target.jobs.submit(*requests.for_feeder(feeder_name(work.sweep), keys, limit, place, layout))
 
     def _feeders(self, sweep: str) -> list[str]:
         jobs, queue = self.target.jobs, queue_name(self.target.place, HELPER_PROFILE, spot=False)
-        found = jobs.named(queue, _feeder_name(sweep)) if queue in jobs.queues() else []
+        found = jobs.named(queue, feeder_name(sweep)) if queue in jobs.queues() else []
         return [job["jobId"] for job in found if job["status"] not in ENDED]
 
     def is_fed(self, sweep: str) -> bool:
@@ -112,6 +106,6 @@ class BatchSweeper(Sweeper["BatchTarget"]):
         for_each(ended, lambda run: records.note(run.name, False, progress=final_progress(run), **marks))
 
     def clear(self, sweep: str) -> None:
-        for name in (sweep, _feeder_name(sweep)):
+        for name in (sweep, feeder_name(sweep)):
             self.target.jobs.deregister(name)
         Bucket(self.target.place).remove(f".trainstack/sweeps/{sweep}/")

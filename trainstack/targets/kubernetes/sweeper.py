@@ -9,7 +9,7 @@ from ...runner.files import Json
 from ...runner.kube import SWEEP_LABEL, pack_objects, record_name
 from ...runner.pod import BOOTSTRAP
 from ...spec import RunSpec, Status
-from ..sweeper import Sweeper, SweepWork, for_each, is_waiting
+from ..sweeper import Sweeper, SweepWork, feeder_name, for_each, is_waiting
 from . import kinds, manifests, rights
 from .kinds import Kind
 from .pods import condition
@@ -28,10 +28,6 @@ FEEDER_RIGHTS: dict[Kind, tuple[str, ...]] = {
     kinds.ROLE: ("create",),
     kinds.ROLE_BINDING: ("create",),
 }
-
-
-def feeder_name(sweep: str) -> str:
-    return f"{sweep}-feeder"
 
 
 def _record(spec: RunSpec, created: float) -> Json:
