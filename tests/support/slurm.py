@@ -2,6 +2,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import time
 
 from .stacks import Stack
 from .waiting import processes_with, until
@@ -35,6 +36,8 @@ class SlurmStack(Stack):
         """A requeued job would wait two minutes."""
         (job,) = self.jobs(name)
         until(lambda: "PENDING" in slurm("squeue", f"--jobs={job}", "--format=%T"), "the requeue")
+        # A node refuses a job's new credential if it is of the same second as the old one's revocation.
+        time.sleep(2)
         slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
 
     def interrupt(self, name, rank=0):
