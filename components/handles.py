@@ -9,12 +9,12 @@ from trainstack.identity import SWEEP
 from trainstack.launch.plan import Launch
 from trainstack.launch.site import Site
 from trainstack.provider import Provider
-from trainstack.runner.folder import FORMAT
+from trainstack.runner import FORMAT
 from trainstack.targets.sweeper import SweepWork
 
 
 def _properties(kind: str, name: str, site: Site) -> dict[str, object]:
-    return {"format": str(FORMAT), "kind": kind, "name": name, "location": site.location.model_dump_json()}
+    return {"format": str(FORMAT), "kind": kind, "name": name, "location": site.location.to_json()}
 
 
 class RunHandle(pulumi.dynamic.Resource, module="trainstack", name="Run"):
@@ -30,7 +30,7 @@ class RunHandle(pulumi.dynamic.Resource, module="trainstack", name="Run"):
     ) -> None:
         props = _properties("run", launch.receipt.name, site)
         if launch.spec:
-            props["spec"] = launch.spec.model_dump_json()
+            props["spec"] = launch.spec.to_json()
         if launch.archive:
             props["archive"] = str(launch.archive)
         if secrets:
@@ -59,7 +59,7 @@ class SweepHandle(pulumi.dynamic.Resource, module="trainstack", name="Sweep"):
         props = _properties("sweep", sweep, site) | {"scope": site.scope}
         if work:
             path = staging_folder() / f"{sweep}.json"
-            path.write_text(work.model_dump_json())
+            path.write_text(work.to_json())
             props["work"] = str(path)
         if secrets:
             props["secrets"] = pulumi.Output.secret(dict(secrets))
@@ -74,11 +74,13 @@ class SweepHandle(pulumi.dynamic.Resource, module="trainstack", name="Sweep"):
 class SecretHandle(pulumi.dynamic.Resource, module="trainstack", name="Secret"):
     """A `run` stack on Batch has nothing else in AWS, and so needs no provider plugin."""
 
-    def __init__(self, name: str, site: Site, secrets: Mapping[str, pulumi.Input[str]]) -> None:
+    def __init__(
+        self, name: str, site: Site, secrets: Mapping[str, pulumi.Input[str]], opts: pulumi.ResourceOptions
+    ) -> None:
         props = _properties("secret", site.scope, site)
         if secrets:
             props["secrets"] = pulumi.Output.secret(dict(secrets))
-        super().__init__(Provider(), name, props)
+        super().__init__(Provider(), name, props, opts)
 
 
 class StackHandle(pulumi.dynamic.Resource, module="trainstack", name="Runs"):

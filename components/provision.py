@@ -61,8 +61,12 @@ class AwsPlatform(pulumi.ComponentResource):
 
 
 def provision(
-    site: Site, secrets: Mapping[str, pulumi.Input[str]], surveys: "Sequence[Survey] | None" = None
+    site: Site,
+    secrets: Mapping[str, pulumi.Input[str]],
+    surveys: "Sequence[Survey] | None" = None,
+    own: pulumi.ProviderResource | None = None,
 ) -> Provisioned:
+    """`surveys` and `own`, the dynamic provider, are for a program that has them already."""
     cloud: AwsPlatform | Gke | None = AwsPlatform("aws", site) if isinstance(site.ground, Ground) else None
     if site.location.gcp and isinstance(site.ground, GcpGround):
         from .gcp import gke
@@ -70,7 +74,8 @@ def provision(
         cloud = gke.Gke("gcp", gke.GkeArgs(site.location.gcp, site.ground, site.layouts))
     beneath: list[pulumi.Resource] = [cloud] if cloud else []
     if isinstance(site.offer, BatchLayout):
-        return Provisioned([*beneath, SecretHandle("secrets", site, secrets)])
+        secret = SecretHandle("secrets", site, secrets, pulumi.ResourceOptions(provider=own))
+        return Provisioned([*beneath, secret])
     if not site.layouts:
         return Provisioned()
     from .platform import Platform, PlatformArgs

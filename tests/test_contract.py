@@ -29,7 +29,7 @@ def test_the_verbs(stack, repo):
 
     target.submit(run.spec, None, {})
     with pytest.raises(TrainstackError, match="a run happens once"):
-        target.submit(run.spec.model_copy(update={"scope": "another"}), None, {})
+        target.submit(run.spec.replace(scope="another"), None, {})
 
     stack.await_output(name, "hello")
     with target.store(run.spec) as store:

@@ -19,7 +19,8 @@ from typing import TYPE_CHECKING, Any
 from pulumi import dynamic
 
 from .errors import TrainstackError
-from .spec import Location, RunSpec, check_format
+from .spec import Location, RunSpec
+from .stored import check_format
 from .targets import open_target
 from .targets.base import RELEASED
 from .targets.sweeper import SweepWork
@@ -35,7 +36,7 @@ OUTPUTS = ("format", "kind", "name", "location", "namespaces", "scope")
 
 def _location(props: Properties) -> Location:
     check_format(props["format"], "This stack")
-    return Location.model_validate_json(props["location"])
+    return Location.from_json(props["location"])
 
 
 def _outputs(props: Properties) -> Properties:
@@ -86,13 +87,13 @@ class Provider(dynamic.ResourceProvider):
             elif props["kind"] == "secret":
                 _secret(props).store(props.get("secrets") or {})
             elif props["kind"] == "sweep" and props.get("work"):
-                work = SweepWork.model_validate_json(Path(props["work"]).read_bytes())
+                work = SweepWork.from_json(Path(props["work"]).read_bytes())
                 open_target(_location(props)).sweeper.apply(work, props.get("secrets") or {})
             elif props["kind"] == "stack":
                 for location in _served(props):
                     open_target(location).open_for_runs()
             elif props.get("spec"):
-                spec = RunSpec.model_validate_json(props["spec"])
+                spec = RunSpec.from_json(props["spec"])
                 archive = Path(props["archive"]) if props.get("archive") else None
                 open_target(_location(props)).submit(spec, archive, props.get("secrets") or {})
         return dynamic.CreateResult(props["name"], _outputs(props))

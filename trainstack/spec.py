@@ -2,32 +2,18 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from msgspec import field
 
-from .errors import UnreadableRecordError
 from .identity import digest
-from .runner.folder import FORMAT
+from .runner import LIVE
+from .stored import Stored
 
 State = Literal["queued", "starting", "running", "succeeded", "failed", "cancelled", "timed-out", "lost"]
-LIVE = ("queued", "starting", "running")
 FAILED = ("failed", "timed-out", "lost")
 STACK_TAG = "trainstack:stack"
 
 
-class Stored(BaseModel):
-    """Outlives the release that wrote it: a field added later needs a default."""
-
-    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
-
-
-def check_format(version: object, what: str) -> None:
-    if str(version).removesuffix(".0") != str(FORMAT):  # Pulumi hands numbers over as floats
-        raise UnreadableRecordError(
-            f"{what} has format {version}, and this trainstack reads format {FORMAT}. Upgrade trainstack."
-        )
-
-
-class AwsPlace(Stored):
+class AwsPlace(Stored, frozen=True):
     """A platform in an AWS account, and the names of what it has there. Stored data depends on them."""
 
     account: str
@@ -75,7 +61,7 @@ class AwsPlace(Stored):
         return f"arn:{self.partition}:{service}:{self.region * (service != 'iam')}:{self.account}:{resource}"
 
 
-class GcpPlace(Stored):
+class GcpPlace(Stored, frozen=True):
     """A platform in a Google Cloud project, and the names of what it has there."""
 
     project: str
@@ -100,7 +86,7 @@ class GcpPlace(Stored):
         return f"gke_{self.project}_{self.region}_{self.prefix}"
 
 
-class Location(Stored):
+class Location(Stored, frozen=True, omit_defaults=True):
     """Where a stack's runs are. It holds no credentials."""
 
     target: Literal["local", "kubernetes", "batch", "slurm"]
@@ -123,7 +109,7 @@ class Location(Stored):
         return same_cluster and mine == theirs
 
     def within(self, namespace: str) -> "Location":
-        return self.model_copy(update={"namespace": namespace})
+        return self.replace(namespace=namespace)
 
     def __str__(self) -> str:
         if self.aws and self.target == "batch":
@@ -133,7 +119,7 @@ class Location(Stored):
         return self.home if self.target == "local" else f"namespace {self.namespace} of {self.context}"
 
 
-class CodeSpec(Stored):
+class CodeSpec(Stored, frozen=True):
     url: str
     ref: str | None
     commit: str | None
@@ -149,7 +135,7 @@ class CodeSpec(Stored):
         return f"{self.url} ({branch}{self.commit[:10]}{' with uncommitted work' if self.modified else ''})"
 
 
-class Placement(Stored):
+class Placement(Stored, frozen=True):
     """What a run uses of a platform."""
 
     namespace: str
@@ -157,7 +143,7 @@ class Placement(Stored):
     needs: tuple[str, ...]  # what the platform owns and may not remove under this run
 
 
-class JobSpec(Placement):
+class JobSpec(Placement, frozen=True):
     """On Batch."""
 
     queue: str
@@ -166,7 +152,7 @@ class JobSpec(Placement):
     secrets: tuple[str, ...]  # the scopes of the stacks whose secrets it gets
 
 
-class PodSpec(Placement):
+class PodSpec(Placement, frozen=True):
     """On Kubernetes."""
 
     claims: dict[str, str]  # by mount: data, checkpoints, cache, s3
@@ -185,19 +171,19 @@ class PodSpec(Placement):
     copies: bool  # its record and metrics are copied to /s3
 
 
-class SlurmSpec(Stored):
+class SlurmSpec(Stored, frozen=True):
     options: tuple[str, ...]  # for sbatch
     cpus: int
     python: str
     container: str | None
 
 
-class TrialSpec(Stored):
+class TrialSpec(Stored, frozen=True):
     sweep: str
     axes: dict[str, str]
 
 
-class RunSpec(Stored):
+class RunSpec(Stored, frozen=True):
     name: str
     id: str
     owner: str
@@ -249,7 +235,7 @@ class RunSpec(Stored):
         return self.code.commit if self.code else None
 
 
-class Status(Stored):
+class Status(Stored, frozen=True):
     spec: RunSpec
     state: State
     created: float
@@ -261,7 +247,7 @@ class Status(Stored):
     ended: float | None = None
     attempts: tuple[dict[str, Any], ...] = ()
     loads: tuple[dict[str, Any], ...] = ()  # of a running Ray run's nodes
-    metrics: dict[str, Any] = {}
+    metrics: dict[str, Any] = field(default_factory=dict)
     submitted: bool = True  # false between an interrupted `up` and its repeat
     released: bool = False  # its stack has let go of it
 

@@ -74,7 +74,7 @@ class Batch(pulumi.ComponentResource):
             type="String",
             tier="Intelligent-Tiering",
             insecure_value=pulumi.Output.from_input(found).apply(
-                lambda ids: args.layout.model_copy(update=ids).published()
+                lambda ids: args.layout.replace(**ids).published()
             ),
             opts=child.merge(pulumi.ResourceOptions(depends_on=parts)),
         )

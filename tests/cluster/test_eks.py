@@ -56,7 +56,7 @@ def test_records_outlive_the_cluster_and_return_to_the_next(cluster, kube, aws, 
     settings |= {"kubernetes.serviceAccount": "default", "kubernetes.helperImage": images.PYTHON}
     command = """echo '{"loss": 1.5}' >> $TRAIN_METRICS_FILE; echo trained"""
     spec, _ = make_spec(tmp_path, settings, command=command, image=images.PYTHON, cpu="50m", memory="256Mi")
-    spec = spec.model_copy(update={"pod": spec.pod.model_copy(update={"copies": True})})
+    spec = spec.replace(pod=spec.pod.replace(copies=True))
     assert open_target(location).runs() == []
     no_cluster = aws.intercept
 

@@ -22,7 +22,7 @@ def test_the_runner_needs_only_python_3_8_and_no_root(tmp_path_factory, repo):
     spec, archive = make_spec(repo.path.parent, repo=repo.url, nodes=2)
     home = tmp_path_factory.mktemp("home")
     folder = RunFolder(home / "runs" / spec.name)
-    folder.create(spec.model_dump(mode="json"))
+    folder.create(spec.to_data())
     folder.runner.write_bytes(runner_zip())
     (home / "code").mkdir()
     archive.rename(home / "code" / archive.name)

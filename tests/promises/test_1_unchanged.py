@@ -57,8 +57,12 @@ def test_an_upgrade_neither_restarts_a_run_nor_breaks_destroy(stack, repo):
     for path, old, new in [
         ("trainstack/runner/node.py", "POLL = 0.1", "POLL = 0.2"),
         ("trainstack/provider.py", "    serialize_as", "    newer = True\n    serialize_as"),
-        ("trainstack/targets/kubernetes/manifests.py", "RUNNER_SHARE = 15", "RUNNER_SHARE = 16"),
-        ("trainstack/spec.py", "    retries: int\n", "    retries: int\n    added: int = 1\n"),
+        ("trainstack/runner/__init__.py", "RUNNER_SHARE = 15", "RUNNER_SHARE = 16"),
+        (
+            "trainstack/spec.py",
+            "    ray: str | None = None\n",
+            "    ray: str | None = None\n    added: int = 1\n",
+        ),
         (
             "components/program.py",
             "def main() -> None:\n",

@@ -30,7 +30,7 @@ def graph(tmp_path, aws, monkeypatch):
 def receipt(graph):
     site = graph.site
     return Receipt.parse(
-        str(Receipt(owner=site.owner, scope=site.scope, location=site.location, ground=site.ground))
+        str(Receipt(owner=site.owner, scope=site.scope, location=site.location, ground=site.ground.to_data()))
     )
 
 

@@ -155,7 +155,7 @@ def test_a_long_list_stays_within_the_apis_limits(tmp_path, aws):
         make_spec(tmp_path, BATCH, command="x", **{"env.A": "x" * 9000}),
     )
     for number in range(130):
-        target.records.create(spec.model_copy(update={"name": f"run-{number}"}))
+        target.records.create(spec.replace(name=f"run-{number}"))
         target.records.note(f"run-{number}", job=f"job-{number}")
     aws.calls.clear()
     assert len(target.runs()) == 130
@@ -186,7 +186,7 @@ def test_a_job_whose_id_was_lost_is_adopted_and_a_log_is_read_across_segments(tm
 
 
 def test_another_accounts_login_never_reads_as_no_runs(aws):
-    elsewhere = LOCATION.model_copy(update={"aws": PLACE.model_copy(update={"account": "999999999999"})})
+    elsewhere = LOCATION.replace(aws=PLACE.replace(account="999999999999"))
     with pytest.raises(UnreachableError, match="logged in to 123456789012"):
         open_target(elsewhere).runs()
 

@@ -42,7 +42,7 @@ def project(monkeypatch, tmp_path):
 def receipt(graph):
     site = graph.site
     return Receipt.parse(
-        str(Receipt(owner=site.owner, scope=site.scope, location=site.location, ground=site.ground))
+        str(Receipt(owner=site.owner, scope=site.scope, location=site.location, ground=site.ground.to_data()))
     )
 
 

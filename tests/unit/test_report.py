@@ -25,9 +25,7 @@ def report(tmp_path):
         ("8", "succeeded", {"loss": 0.1, "throughput": 50}),
         (HOSTILE, "failed", {"loss": 0.0}),
     ]:
-        own = spec.model_copy(
-            update={"name": f"t-{len(runs)}", "trial": TrialSpec(sweep="t", axes={"env.N": size})}
-        )
+        own = spec.replace(name=f"t-{len(runs)}", trial=TrialSpec(sweep="t", axes={"env.N": size}))
         attempts = [{"started": 0, "ended": 1800}]
         runs.append(
             Status(

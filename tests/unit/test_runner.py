@@ -44,7 +44,7 @@ class Bench:
 
     def prepare(self, **run):
         """A folder whose nodes the test starts itself, as a scheduler would."""
-        self.folder.create(make_spec(self.tmp, **run)[0].model_dump(mode="json"))
+        self.folder.create(make_spec(self.tmp, **run)[0].to_data())
         self.folder.runner.write_bytes(runner_zip())
 
     def node(self, rank=0):

@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from pydantic import Field
+from msgspec import field
 
 from ..config.models import AwsConfig
 from ..errors import Findings
 from ..identity import digest
-from ..spec import STACK_TAG, AwsPlace, Stored
+from ..spec import STACK_TAG, AwsPlace
+from ..stored import Stored
 
 if TYPE_CHECKING:
     from .account import Account
@@ -17,13 +18,13 @@ ZONE_LETTERS = "abcdefg"  # each has a fixed part of the VPC's addresses
 NEURON_IMAGE = "/aws/service/ecs/optimized-ami/amazon-linux-2023/neuron/recommended/image_id"
 
 
-class Ground(Stored):
+class Ground(Stored, frozen=True):
     """Storage that an earlier life of the stack left is used as it is, and not declared again."""
 
     network: str  # a digest of the keys that chose it
     zones: tuple[str, ...]
     vpc: str | None = None  # an existing one
-    subnets: dict[str, str] = Field(default_factory=dict)  # existing ones, and the zone of each
+    subnets: dict[str, str] = field(default_factory=dict)  # existing ones, and the zone of each
     file_system: str | None = None
     has_bucket: bool = False
     has_table: bool = False
@@ -116,7 +117,7 @@ def survey(
             "has_spot_role": bool(spot),
             "creator": _principal(account) if eks else "",
         }
-        ground = _network(account, settings, eks, findings).model_copy(update=found)
+        ground = _network(account, settings, eks, findings).replace(**found)
     elif ground.network != _chosen(settings):
         key, value = (
             ("aws.subnets", settings.subnets)
@@ -131,5 +132,5 @@ def survey(
             findings.add(
                 "profiles", None, f"{place.region} has no Neuron image", "list profiles without Neuron."
             )
-        ground = ground.model_copy(update={"neuron_image": image.get("Parameter", {}).get("Value")})
+        ground = ground.replace(neuron_image=image.get("Parameter", {}).get("Value"))
     return ground

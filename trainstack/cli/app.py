@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from .. import start_up
 from ..errors import TrainstackError
 from .commands import control, files, project, reports, watch
 from .options import EXIT_ERROR, Stack
@@ -20,6 +21,7 @@ def shared(stack: Stack = None) -> None:
 
 
 def main() -> None:
+    start_up.spare_the_collector()
     try:
         app(prog_name="trainstack")
     except BrokenPipeError:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..errors import Findings, TrainstackError
 from ..identity import run_name
-from ..launch.cost import describe_launch
+from ..launch.estimates import describe_launch
 from ..launch.plan import check_caps
 from ..launch.resolve import resolve
 from ..launch.site import find_site
@@ -44,7 +44,7 @@ def _launch(session: Session, profile: str, idle: int, settings: Mapping[str, st
         run for run in own if run.spec.idle_limit and not (run.released or (run.live and run.submitted))
     ):
         site.target.release(ended.name)
-    spec = resolved[0].model_copy(update={"idle_limit": idle})
+    spec = resolved[0].replace(idle_limit=idle)
     terminal.say(describe_launch(spec))
     site.target.launch_box(spec, resolved[1])
     run = site.target.observe(name)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from ..errors import Findings, TrainstackError
-from ..launch.cost import describe_launch
+from ..launch.estimates import describe_launch
 from ..launch.plan import SOLE_LAUNCH
 from ..spec import FAILED, Status
 from . import render, terminal

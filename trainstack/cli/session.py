@@ -4,18 +4,18 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from ..config import sources
-from ..config.keys import flatten
-from ..config.load import Loaded, load
-from ..config.models import StackConfig
 from ..errors import Findings, TrainstackError, nearest, suggest
-from ..hardware.library import Library
 from ..launch.receipt import Note
 from ..project import Project, home
 from ..spec import Location, Status
 from ..targets import Target, open_target
 from .terminal import printable
+
+if TYPE_CHECKING:
+    from ..config.load import Loaded
+    from ..hardware.library import Library
 
 POD_SUFFIX = r"-(node-0(-\d+(-\w{5})?)?|bootstrap|record|\w{5}-(head|node-worker)-\w{5})$"
 
@@ -59,12 +59,19 @@ class Session:
     def note(self) -> Note | None:
         return Note.read(self.project, self.stack) if self.project and self.stack else None
 
-    def config(self, findings: Findings) -> Loaded:
+    def config(self, findings: Findings) -> "Loaded":
+        from ..config import sources
+        from ..config.load import load
+
         project, stack = self.require_stack()
         return load(sources.from_file(project.stack_file(stack), project.name), findings)
 
-    def one_run(self, run_id: str, values: Mapping[str, str], namespace: str | None = None) -> Loaded:
+    def one_run(self, run_id: str, values: Mapping[str, str], namespace: str | None = None) -> "Loaded":
         """The stack's config with this run in place of its own, and perhaps in another namespace."""
+        from ..config import sources
+        from ..config.keys import flatten
+        from ..config.load import load
+
         project, stack = self.require_stack()
         findings = Findings()
         stored = flatten(sources.from_file(project.stack_file(stack), project.name), findings)
@@ -83,6 +90,7 @@ class Session:
 
     @cached_property
     def owner(self) -> str:
+        from ..config.models import StackConfig
         from ..launch.locating import current_owner
 
         try:
@@ -98,8 +106,11 @@ class Session:
         return self.note is not None and run.spec.scope == self.note.receipt.scope
 
     @cached_property
-    def library(self) -> Library:
+    def library(self) -> "Library":
         """In a `run` stack, what the platform offers."""
+        from ..config.models import StackConfig
+        from ..hardware.library import Library
+
         offered, config = None, self.config(Findings()).config if self.stack else StackConfig()
         if config.role == "run":
             from ..launch.site import find_site

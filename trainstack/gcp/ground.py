@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from ..errors import Findings
 from ..hardware.gke import MACHINES
 from ..hardware.profile import Profile
-from ..spec import GcpPlace, Stored
+from ..spec import GcpPlace
+from ..stored import Stored
 from . import google
 
 COMPUTE = "https://compute.googleapis.com/compute/v1/projects"
@@ -15,7 +16,7 @@ MONTHLY = {"GKE": 0.10 * 730, "a system node": MACHINES[SYSTEM_MACHINE].price * 
 FILESTORE_MONTHLY = 0.16 * FILESTORE_GIB
 
 
-class GcpGround(Stored):
+class GcpGround(Stored, frozen=True):
     """Storage that an earlier life of the stack left is used as it is, and not declared again."""
 
     zone: str  # of the file server and the system nodes
@@ -77,7 +78,7 @@ def survey(
             if not zones[accelerator]:
                 fix = "list the others in `profiles`, or use another region."
                 findings.add("profiles", profile.name, f"{place.region} has no {accelerator}", fix)
-    return ground.model_copy(update={"gpu_zones": zones})
+    return ground.replace(gpu_zones=zones)
 
 
 def describe_platform(place: GcpPlace, ground: GcpGround) -> str:

@@ -32,7 +32,7 @@ def _features(config: StackConfig, api: "Api | None", seen: Layout | None) -> Fe
         found = Features(
             karpenter=api.serves(kinds.NODE_POOL), kueue=api.serves(kinds.CLUSTER_QUEUE), zones=zones
         )
-    return found.model_copy(update={addon: True for addon in ("karpenter", "kueue") if addon in install})
+    return found.replace(**{addon: True for addon in ("karpenter", "kueue") if addon in install})
 
 
 def provide(
@@ -84,14 +84,10 @@ def attach(config: StackConfig, api: "Api | None", seen: Layout | None, findings
             findings.raise_problems()
         layout = Layout.from_published(published or {})
     assert layout
-    return layout.model_copy(
-        update={
-            "secrets": tuple(dict.fromkeys((*layout.secrets, *settings.secrets))),
-            "image_pull_secrets": tuple(
-                dict.fromkeys((*layout.image_pull_secrets, *settings.image_pull_secrets))
-            ),
-            "service_account": settings.service_account or layout.service_account,
-        }
+    return layout.replace(
+        secrets=tuple(dict.fromkeys((*layout.secrets, *settings.secrets))),
+        image_pull_secrets=tuple(dict.fromkeys((*layout.image_pull_secrets, *settings.image_pull_secrets))),
+        service_account=settings.service_account or layout.service_account,
     )
 
 

@@ -75,7 +75,7 @@ class Locator:
         from ..targets.slurm.target import SlurmTarget
 
         home, cluster = SlurmTarget(place).ask("resolve")
-        return place.model_copy(update={"home": home, "cluster": cluster})
+        return place.replace(home=home, cluster=cluster)
 
     def _namespace(self, recorded: Location | None) -> str:
         served = namespaces(self.config)
@@ -136,7 +136,7 @@ class Locator:
             profile=settings.profile or "",
         )
         if recorded or not self.connect:
-            return place.model_copy(update={"partition": last.partition}) if last else place
+            return place.replace(partition=last.partition) if last else place
         from ..aws.account import login
 
         account = login(region, settings.profile)
@@ -146,7 +146,7 @@ class Locator:
                 *self.findings.problems, Problem("aws.region", None, "your AWS login names none", fix)
             )
         _, partition, _, _, number, _ = account.caller().split(":", 5)
-        return place.model_copy(update={"partition": partition, "account": number, "region": account.region})
+        return place.replace(partition=partition, account=number, region=account.region)
 
     def _on_aws(self, recorded: Location | None) -> Location:
         place = self._aws_place(recorded.aws if recorded else None)

@@ -3,18 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from ..aws.ground import Ground
 from ..errors import TrainstackError
-from ..gcp.ground import GcpGround
 from ..project import Project
-from ..runner import files
-from ..runner.folder import FORMAT
-from ..spec import Location, RunSpec, Stored, check_format
-from ..targets.batch.layout import BatchLayout
-from ..targets.kubernetes.platform import Layout
+from ..runner import FORMAT, files
+from ..spec import Location, RunSpec
+from ..stored import Stored, check_format
 
 
-class RunReceipt(Stored):
+class RunReceipt(Stored, frozen=True):
     """Enough to know a run after its record has been deleted by hand."""
 
     id: str
@@ -30,7 +26,7 @@ class RunReceipt(Stored):
         )
 
 
-class SweepReceipt(Stored):
+class SweepReceipt(Stored, frozen=True):
     """What the trials were made from. That names them all, also those whose records have been deleted."""
 
     name: str
@@ -39,32 +35,32 @@ class SweepReceipt(Stored):
     scripts: dict[str, tuple[str, ...]]  # what each glob matched at its launch
 
 
-class Receipt(Stored):
+class Receipt(Stored, frozen=True, omit_defaults=True):
     owner: str
     scope: str
     location: Location
     role: str = "solo"
     namespaces: tuple[str, ...] = ()  # those that a platform serves
     sweep: SweepReceipt | None = None
-    ground: Ground | GcpGround | None = None
+    ground: dict[str, Any] | None = None  # a Ground or GcpGround, as the location says
     runs: tuple[RunReceipt, ...] = ()
 
     def __str__(self) -> str:
         """The format comes first. That also keeps Pulumi from spreading the JSON over a screenful."""
-        return f"{FORMAT} {self.model_dump_json(exclude_defaults=True)}"
+        return f"{FORMAT} {self.to_json()}"
 
     @classmethod
     def parse(cls, text: str) -> "Receipt":
         version, _, body = text.partition(" ")
         check_format(version, "This stack")
-        return cls.model_validate_json(body)
+        return cls.from_json(body)
 
 
-class Note(Stored):
+class Note(Stored, frozen=True):
     """Holds no secret, so the CLI needs neither the stack's lock nor its passphrase."""
 
     receipt: Receipt
-    offer: Layout | BatchLayout | None = None
+    offer: dict[str, Any] | None = None  # a Layout or BatchLayout, likewise
     last: str | None = None  # the run launched last
     pending: bool = False  # an update began, and has not written its outputs
 
@@ -77,7 +73,7 @@ class Note(Stored):
         path = cls._path(project, stack)
         try:
             stored = files.read(path)
-            return cls.model_validate(stored) if stored else None
+            return cls.from_data(stored) if stored else None
         except ValueError:
             raise TrainstackError(
                 f"{path} is damaged. Delete it; the next `pulumi up` writes it again."
@@ -86,4 +82,4 @@ class Note(Stored):
     def write(self, project: Project, stack: str) -> None:
         project.make_private()
         self._path(project, stack).parent.mkdir(exist_ok=True)
-        files.write(self._path(project, stack), self.model_dump(mode="json"))
+        files.write(self._path(project, stack), self.to_data())

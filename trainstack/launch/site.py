@@ -103,6 +103,12 @@ def api_at(location: Location) -> "Api | None":
     return target.api if target.exists else None
 
 
+def _noted_offer(note: Note | None) -> Offer | None:
+    if not (note and note.offer):
+        return None
+    return (BatchLayout if note.receipt.location.target == "batch" else Layout).from_data(note.offer)
+
+
 def _offers(
     config: StackConfig,
     location: Location,
@@ -132,17 +138,17 @@ def _ground(
     earlier: Receipt | None,
     findings: Findings,
 ) -> Ground | GcpGround | None:
-    pinned = earlier.ground if earlier else None
+    pinned = earlier.ground if earlier else None  # a stack never moves between clouds
     if location.gcp:
         return gcp_ground.survey(
             location.gcp,
             offers[0].profiles.values(),
-            pinned if isinstance(pinned, GcpGround) else None,
+            GcpGround.from_data(pinned) if pinned else None,
             findings,
         )
     if location.aws:
         neuron = any(profile.has_neurons for profile in offers[0].profiles.values())
-        known = pinned if isinstance(pinned, Ground) else None
+        known = Ground.from_data(pinned) if pinned else None
         return survey(location.aws, config.aws, known, eks=config.makes_eks, neuron=neuron, findings=findings)
     return None
 
@@ -159,7 +165,7 @@ def find_site(
     note: Note | None = None,
 ) -> Site:
     """Without `connect`, the platform is taken to be as the note has it. Only a new `run` stack must ask."""
-    seen = note.offer if note else None
+    seen = _noted_offer(note)
     wanted = config.aws.name if config.target == "batch" else config.kubernetes.namespace
     connect = connect or (config.role == "run" and not (seen and seen.shared and seen.namespace == wanted))
     owner = current_owner(config, earlier, connect)

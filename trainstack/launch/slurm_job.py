@@ -43,4 +43,4 @@ def place_on_slurm(
     slurm = SlurmSpec(
         options=options, cpus=math.ceil(spec.cpu), python=settings.python, container=wanted.container
     )
-    return spec.model_copy(update={"slurm": slurm})
+    return spec.replace(slurm=slurm)

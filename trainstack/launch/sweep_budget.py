@@ -35,7 +35,7 @@ def share_budget(
     def bounded(spec: RunSpec) -> RunSpec:
         if worst_case(spec) is not None or not spec.price_per_hour:
             return spec
-        limit = {"time_limit": int(part / spec.price_per_hour * 3600)}
-        return spec.model_copy(update=limit | {"limited_by": f"its ${part:.2f} of the sweep's budget"})
+        limit = int(part / spec.price_per_hour * 3600)
+        return spec.replace(time_limit=limit, limited_by=f"its ${part:.2f} of the sweep's budget")
 
     return list(map(bounded, new))

@@ -121,9 +121,7 @@ def resolve_trials(
         taken.add(name := first_free(f"{sweep}-{trial.fingerprint[:8]}", lambda one: one in taken))
         if resolved := resolve(trial.request, name, site, findings, stopping):
             requests.append(trial.request)
-            specs.append(
-                resolved[0].model_copy(update={"id": SWEEP, "trial": TrialSpec(sweep=sweep, axes=trial.axes)})
-            )
+            specs.append(resolved[0].replace(id=SWEEP, trial=TrialSpec(sweep=sweep, axes=trial.axes)))
             archives.add(resolved[1])
     config = site.config
     budgets = {"sweep.budget": config.sweep.budget, "run.budget": config.run.budget}
@@ -186,12 +184,10 @@ def plan_sweep(
         sweep=name,
         scope=site.scope,
         new=tuple(spec for _, spec in new),
-        archives=tuple(archives),
+        archive_paths=tuple(map(str, archives)),
         drop=tuple(run.name for run in dropped if run.spec.sweep == name),
         parallel=site.config.sweep.parallel,
     )
     throttled = same is not None and same.settings.get("parallel") != work.parallel
     busy = work.new or work.drop or throttled or not all(run.submitted for run in kept)
-    return SweepPlan(
-        receipt.model_copy(update={"name": name}), len(trials), new, kept, dropped, work if busy else None
-    )
+    return SweepPlan(receipt.replace(name=name), len(trials), new, kept, dropped, work if busy else None)

@@ -1,5 +1,9 @@
 """The in-job runner. It ships as a zip file and needs only Python 3.8's standard library."""
 
+FORMAT = 1  # of everything that is stored
+LIVE = ("queued", "starting", "running")
+RUNNER_SHARE = 15  # seconds that the runner needs after the script's own grace
+
 # Exit codes that ask the scheduler for another attempt. A script that exits with one of
 # them is reported to the scheduler as 1; its record keeps the real code.
 EXIT_RESTART = 199

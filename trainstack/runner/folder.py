@@ -8,11 +8,9 @@ import shutil
 import time
 from pathlib import Path
 
-from . import MAX_INTERRUPTIONS, files
+from . import FORMAT, MAX_INTERRUPTIONS, files
 from .attempt import Attempt, decisive, outcome
 from .files import Json
-
-FORMAT = 1
 
 
 def new_record(spec: Json) -> Json:

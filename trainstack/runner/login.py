@@ -14,12 +14,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from . import files
+from . import LIVE, files
 from .files import Json
 from .folder import RunFolder, create_folders
 from .squeue import JobKey, SlurmError, find_jobs, live, rows, sbatch, setting, slurm
 
-LIVE = ("queued", "starting", "running")
 IDS_PER_CALL = 1000
 
 

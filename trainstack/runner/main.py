@@ -7,6 +7,8 @@
 | `task FOLDER` | `sbatch`, for the trial that a Slurm array's index picks |
 | `feed PARALLEL local FOLDER LOCK_FD`, `feed PARALLEL pod SWEEP`, `feed PARALLEL batch` | see feeder |
 | `ray COMMAND...`, `errand`, `login` | see ray_node, errand and login |
+
+Each mode imports only what it needs, since a run waits for that and keeps it in memory.
 """
 
 from __future__ import annotations
@@ -15,14 +17,14 @@ import json
 import signal
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from . import EXIT_BUSY, EXIT_RESTART, slurm
+from . import EXIT_BUSY, EXIT_RESTART
 from .files import Json
 from .folder import RunFolder
-from .host import Host, local_host
-from .node import Node
-from .supervisor import supervise
-from .visit import visit
+
+if TYPE_CHECKING:
+    from .host import Host
 
 
 def _stored_spec(folder: RunFolder) -> Json:
@@ -47,12 +49,17 @@ def _find_host(words: list[str]) -> tuple[Json, Host]:
     spec = _stored_spec(folder)
     rank = words.pop(0)
     if kind == "slurm":
-        return spec, slurm.slurm_host(folder, spec, None if rank == "-" else int(rank))
+        from .slurm import slurm_host
+
+        return spec, slurm_host(folder, spec, None if rank == "-" else int(rank))
+    from .host import local_host
+
     return spec, local_host(folder, spec, int(rank))
 
 
 def _run_ray_pod(spec: Json) -> int:
     """The pod stays through the attempts, and the first to see the end frees all the machines."""
+    from .node import Node
     from .pod import Pod
 
     while True:
@@ -76,12 +83,23 @@ def _feed(parallel: str, kind: str, *words: str) -> int:
     return feeder.feed(kube.PodTrials(words[0]) if kind == "pod" else batch.BatchTrials(), int(parallel))
 
 
+def _run_slurm_step(mode: str, path: Path, words: list[str]) -> int:
+    from . import slurm
+
+    if mode == "task":
+        slurm.become_trial(path)
+    folder = RunFolder(path)
+    if mode == "enter":
+        slurm.enter(folder, _stored_spec(folder), words[0], words[1], words[2:])
+    return slurm.run_batch_step(folder, _stored_spec(folder))
+
+
 def main() -> int:
     mode, *words = sys.argv[1:]
     if mode == "feed":
         return _feed(*words)
-    if mode == "task":
-        slurm.become_trial(Path(words[0]))
+    if mode in ("task", "sbatch", "enter"):
+        return _run_slurm_step(mode, Path(words[0]), words[1:])
     if mode == "ray":
         from .ray_node import run_node
 
@@ -95,15 +113,16 @@ def main() -> int:
 
         return answer()
     if mode == "exec":
+        from .visit import visit
+
         return visit(*_find_host(words), words)
-    if mode in ("supervise", "sbatch", "enter"):
+    if mode == "supervise":
+        from .supervisor import supervise
+
         folder = RunFolder(Path(words[0]))
-        spec = _stored_spec(folder)
-        if mode == "enter":
-            slurm.enter(folder, spec, words[1], words[2], words[3:])
-        if mode == "sbatch":
-            return slurm.run_batch_step(folder, spec)
-        supervise(folder, spec, lock=int(words[1]))
+        supervise(folder, _stored_spec(folder), lock=int(words[1]))
         return 0
+    from .node import Node
+
     spec, host = _find_host([mode, *words])
     return _run_ray_pod(spec) if (mode, spec["framework"]) == ("pod", "ray") else Node(spec, host).run()

@@ -284,7 +284,7 @@ class Node:
             if code is not None:
                 where = f" on node {self.rank}" if self.spec["nodes"] > 1 else ""
                 return outcome("failed", f"the script exited with {code}{where}", code)
-            time.sleep(POLL)
+            self.children.pause(POLL)
 
     def _interruption(self) -> Json:
         return outcome("interrupted", f"node {self.rank} was interrupted")

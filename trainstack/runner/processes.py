@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import os
+import select
 import signal
 import socket
 import sys
@@ -41,11 +43,27 @@ def send(pid: int, number: int) -> bool:
     return True
 
 
+@functools.lru_cache(maxsize=None)
+def _alarm() -> int:
+    """A pipe that gets a byte with each signal, a child's end among them."""
+    source, sink = os.pipe()
+    os.set_blocking(sink, False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(sink, warn_on_full_buffer=False)
+    return source
+
+
 class Children:
     """Reaps this process's children and remembers their exit codes, as a shell would give them."""
 
     def __init__(self) -> None:
         self.exit_codes: dict[int, int] = {}
+        self._alarm = _alarm()
+
+    def pause(self, seconds: float) -> None:
+        """Sleep, but no longer than until a child ends or a signal comes."""
+        if select.select([self._alarm], [], [], seconds)[0]:
+            os.read(self._alarm, 4096)
 
     def reap(self) -> bool:
         """Collect those that have ended. True while any is left."""
@@ -79,7 +97,7 @@ class Children:
                 strays_told = True
                 for pid in descendants():
                     send(pid, signal.SIGTERM)
-            time.sleep(0.02)
+            self.pause(0.02)
 
 
 def free_ports(count: int) -> list[int]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import signal
 import subprocess
 import sys
-import time
 
 from . import processes
 from .files import Json
@@ -36,7 +35,7 @@ def _run_nodes(folder: RunFolder, spec: Json, lock: int) -> list[int]:
     start = [sys.executable, "-I", str(folder.runner), "local", str(folder.path)]
     nodes = [subprocess.Popen([*start, str(rank)], pass_fds=[lock]) for rank in range(spec["nodes"])]
     while not all(node.pid in children.exit_codes for node in nodes):
-        time.sleep(0.05)
+        children.pause(1)
         children.reap()
     children.stop(spec["grace"])  # the scripts of runners that were killed
     return [children.exit_codes[node.pid] for node in nodes]

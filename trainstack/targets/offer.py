@@ -1,10 +1,10 @@
 """What any platform offers to runs."""
 
 from ..hardware.profile import Profile
-from ..spec import Stored
+from ..stored import Stored
 
 
-class Offer(Stored):
+class Offer(Stored, frozen=True):
     """A `platform` stack publishes one, and `run` stacks read it."""
 
     scope: str  # of the stack that provides it

@@ -5,21 +5,27 @@ import time
 from collections.abc import Callable
 
 from ..errors import UnreadableRecordError
+from ..runner import FORMAT, LIVE
 from ..runner.files import Json
-from ..runner.folder import FORMAT, RunFolder
+from ..runner.folder import RunFolder
 from ..runner.host import RUNS
-from ..spec import LIVE, RunSpec, Status, check_format
+from ..spec import RunSpec, Status
+from ..stored import check_format
 
-PROGRESS_FIELDS = {"state", "reason", "cause", "last_lines", "exit_code", "ended", "attempts", "metrics"}
+PROGRESS_FIELDS = ("state", "reason", "cause", "last_lines", "exit_code", "ended", "attempts", "metrics")
 
 
 def new_record(spec: RunSpec) -> dict[str, str]:
-    return {"format": str(FORMAT), "spec": spec.model_dump_json()}
+    return {"format": str(FORMAT), "spec": spec.to_json()}
+
+
+def progress_of(run: Status) -> Json:
+    return {field: getattr(run, field) for field in PROGRESS_FIELDS}
 
 
 def final_progress(run: Status) -> str:
     """For writing down what only the scheduler may know."""
-    return json.dumps({**run.model_dump(include=PROGRESS_FIELDS), "ended": run.ended or time.time()})
+    return json.dumps(progress_of(run) | {"ended": run.ended or time.time()})
 
 
 def read_record(data: Json, what: str, created: float, from_scheduler: Callable[[Json], Json]) -> Status:
@@ -29,13 +35,13 @@ def read_record(data: Json, what: str, created: float, from_scheduler: Callable[
         spec, progress = json.loads(data["spec"]), json.loads(data.get("progress", "{}"))
         if progress.get("state", "queued") in LIVE:
             progress |= from_scheduler(progress)
-        return Status(
-            **progress,
-            spec=spec,
-            created=float(data.get("created", created)),
-            checkpoint_dir=str(RunFolder(RUNS / spec["name"]).checkpoints),
-            released="released" in data,
-        )
+        known = {
+            "spec": spec,
+            "created": float(data.get("created", created)),
+            "checkpoint_dir": str(RunFolder(RUNS / spec["name"]).checkpoints),
+            "released": "released" in data,
+        }
+        return Status.from_data(progress | known)
     except (ValueError, KeyError, TypeError):
         raise UnreadableRecordError(f"{what}, a run's record, is damaged. Restore or delete it.") from None
 

@@ -7,7 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from ..spec import RunSpec, Status, Stored
+from ..spec import RunSpec, Status
+from ..stored import Stored
 
 if TYPE_CHECKING:
     from .base import Target
@@ -18,13 +19,17 @@ Own = TypeVar("Own", bound="Target")
 Item = TypeVar("Item")
 
 
-class SweepWork(Stored):
+class SweepWork(Stored, frozen=True):
     sweep: str
     scope: str
     new: tuple[RunSpec, ...]
-    archives: tuple[Path, ...]
+    archive_paths: tuple[str, ...]
     drop: tuple[str, ...]
     parallel: int | None
+
+    @property
+    def archives(self) -> list[Path]:
+        return list(map(Path, self.archive_paths))
 
 
 def for_each(items: Iterable[Item], act: Callable[[Item], object]) -> None:
@@ -71,7 +76,7 @@ class Sweeper(ABC, Generic[Own]):
         """A trial with no job is queued if it has a feeder. If not, the next `up` has work to do."""
         is_fed = cache(self.is_fed)
         return [
-            run.model_copy(update=TURN)
+            run.replace(**TURN)
             if run.spec.trial and not run.submitted and is_fed(run.spec.trial.sweep)
             else run
             for run in runs

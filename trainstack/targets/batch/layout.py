@@ -5,12 +5,13 @@ import json
 import math
 import zlib
 
-from pydantic import Field
+from msgspec import field
 
 from ...hardware.profile import Profile
 from ...identity import digest, slug
-from ...runner.folder import FORMAT
-from ...spec import AwsPlace, JobSpec, check_format
+from ...runner import FORMAT
+from ...spec import AwsPlace, JobSpec
+from ...stored import check_format
 from ..offer import Offer
 
 HELPER_PROFILE = "cpu"  # its queue is always there, to reach the file system
@@ -29,11 +30,11 @@ def max_vcpus(profile: Profile) -> int:
     return int(max(1, profile.max_gpus // devices) * top.vcpus) if devices else profile.max_cpus
 
 
-class BatchLayout(Offer):
+class BatchLayout(Offer, frozen=True, kw_only=True):
     helper_image: str
     # Known only once they exist, and so only in what is published.
     file_system: str = "(the platform's file system)"
-    access_points: dict[str, str] = Field(default_factory=dict)
+    access_points: dict[str, str] = field(default_factory=dict)
 
     def needs(self, name: str) -> str:
         """After a change of machines, Batch replaces instances and ends the jobs on them."""
@@ -58,11 +59,11 @@ class BatchLayout(Offer):
         )
 
     def published(self) -> str:
-        packed = base64.b64encode(zlib.compress(self.model_dump_json().encode(), 9)).decode()
+        packed = base64.b64encode(zlib.compress(self.to_json().encode(), 9)).decode()
         return json.dumps({"format": FORMAT, "platform": packed})
 
     @classmethod
     def from_published(cls, text: str) -> "BatchLayout":
         content = json.loads(text)
         check_format(content["format"], "The platform's SSM parameter")
-        return cls.model_validate_json(zlib.decompress(base64.b64decode(content["platform"])))
+        return cls.from_json(zlib.decompress(base64.b64decode(content["platform"])))

@@ -78,7 +78,7 @@ class BatchTarget(Target):
         ]
         definition, submission = requests.for_run(spec, self.place, unknown, secrets)
         return [
-            {"kind": "RunSpec", "spec": spec.model_dump(mode="json")},
+            {"kind": "RunSpec", "spec": spec.to_data()},
             {"kind": "RegisterJobDefinition", "request": definition},
             {"kind": "SubmitJob", "request": submission},
         ]

@@ -6,14 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from ...errors import TrainstackError, UnreadableRecordError
+from ...runner import FORMAT
 from ...runner.files import Json
-from ...runner.folder import FORMAT
 from ...runner.pod import COPIES
 from ...spec import Status
 from ..base import readable
 from ..buckets import bucket_of, copied_metrics
 from ..capacity import Capacity
-from ..record import PROGRESS_FIELDS, final_progress, read_record
+from ..record import PROGRESS_FIELDS, final_progress, progress_of, read_record
 from . import clouds, kinds, manifests
 from .api import Api
 from .target import KubernetesTarget
@@ -55,7 +55,7 @@ class MadeClusterTarget(KubernetesTarget):
             return None
         try:
             stored = json.loads(text)
-            progress = {field: stored[field] for field in PROGRESS_FIELDS & stored.keys()}
+            progress = {field: stored[field] for field in PROGRESS_FIELDS if field in stored}
             data = {
                 "format": stored["format"],
                 "spec": json.dumps(stored["spec"]),
@@ -99,7 +99,9 @@ class MadeClusterTarget(KubernetesTarget):
             if run := self.observe(name):
                 stored = {
                     "format": FORMAT,
-                    **run.model_dump(mode="json", include={"spec", "created", *PROGRESS_FIELDS}),
+                    "spec": run.spec.to_data(),
+                    "created": run.created,
+                    **progress_of(run),
                 }
                 bucket_of(self.location).put(f"{self._copies}{name}/record.json", json.dumps(stored).encode())
 

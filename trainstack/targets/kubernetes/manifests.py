@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 
 from ...bundle import runner_zip
-from ...runner import EXIT_BUSY, EXIT_RESTART, MAX_INTERRUPTIONS
+from ...runner import EXIT_BUSY, EXIT_RESTART, MAX_INTERRUPTIONS, RUNNER_SHARE
 from ...runner.files import Json
 from ...runner.kube import SWEEP_LABEL, record_name
 from ...runner.pod import BOOTSTRAP, SECRETS, WORK
@@ -23,7 +23,6 @@ from .pools import EFA, GPU, cpu_toleration
 RUNNER = ("python3", "-I", str(BOOTSTRAP / "runner.pyz"))
 INLINE_CODE_LIMIT = 512 << 10  # a ConfigMap holds 1 MiB in all
 NO_WAIT = "no-wait.sh"  # see ray_job
-RUNNER_SHARE = 15  # seconds that the runner needs after the script's own grace
 
 
 def pod_of(spec: RunSpec) -> PodSpec:
@@ -82,7 +81,7 @@ def support(spec: RunSpec, archive: Path | None) -> list[tuple[Kind, Json]]:
     bootstrap = kinds.CONFIG_MAP.new(
         _metadata(spec, bootstrap_name(spec.name)),
         immutable=True,
-        data={"spec.json": spec.model_dump_json()},
+        data={"spec.json": spec.to_json()},
         binaryData=runner_files(archive if rides_along(spec) else None),
     )
     return [(kinds.CONFIG_MAP, bootstrap), *_rights(spec)]

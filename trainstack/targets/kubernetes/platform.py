@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from pydantic import Field
+from msgspec import field
 
 from ...config.models import KubernetesConfig, RunConfig, S3Config, StackConfig
 from ...hardware.profile import Profile
 from ...identity import digest, slug
+from ...runner import FORMAT
 from ...runner.files import Json
-from ...runner.folder import FORMAT
-from ...spec import PodSpec, Stored, check_format
+from ...spec import PodSpec
+from ...stored import Stored, check_format
 from ..offer import Offer
 from . import kinds
 from .quota import Quota, priority_class
@@ -46,7 +47,7 @@ def namespaces(config: StackConfig) -> list[str]:
     return list(dict.fromkeys([config.kubernetes.namespace] * own + sorted(config.quota.teams)))
 
 
-class Features(Stored):
+class Features(Stored, frozen=True):
     """What the cluster has, or will have."""
 
     karpenter: bool = False
@@ -54,12 +55,12 @@ class Features(Stored):
     zones: bool = False  # every node says which zone it is in
 
 
-class Conventions(Stored):
+class Conventions(Stored, frozen=True):
     """How pods ask a cluster for things. It is all that runs know of which cloud they are on."""
 
     pool_label: str = kinds.POOL_LABEL
     capacity_label: str = "karpenter.sh/capacity-type"
-    annotations: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
 
 
 ON_GKE = Conventions(
@@ -69,7 +70,7 @@ ON_GKE = Conventions(
 )
 
 
-class Layout(Offer):
+class Layout(Offer, frozen=True, kw_only=True):
     """Its profiles are those with a pool, or on a shared platform all on offer."""
 
     features: Features
@@ -81,7 +82,7 @@ class Layout(Offer):
     addons: tuple[str, ...]
     pools: dict[str, str]  # by profile
     quota: Quota | None = None
-    priorities: dict[str, int] = Field(default_factory=dict)
+    priorities: dict[str, int] = field(default_factory=dict)
     conventions: Conventions = Conventions()
     copies: bool = False  # runs copy their records to /s3, which outlives the cluster
 
@@ -114,13 +115,11 @@ class Layout(Offer):
     @classmethod
     def from_published(cls, config_map: Json) -> "Layout":
         check_format(config_map["data"]["format"], f"The platform's ConfigMap {PUBLISHED}")
-        return cls.model_validate_json(config_map["data"]["platform"])
+        return cls.from_json(config_map["data"]["platform"])
 
     def published(self) -> Json:
         metadata = {"name": PUBLISHED, "namespace": self.namespace, "labels": kinds.MANAGED}
-        return kinds.CONFIG_MAP.new(
-            metadata, data={"format": str(FORMAT), "platform": self.model_dump_json()}
-        )
+        return kinds.CONFIG_MAP.new(metadata, data={"format": str(FORMAT), "platform": self.to_json()})
 
     def selector(self, profile: Profile) -> dict[str, str]:
         pool = self.pools.get(profile.name)

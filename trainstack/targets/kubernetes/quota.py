@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from pydantic import Field
+from msgspec import field
 
 from ...config.models import TeamConfig
 from ...identity import slug
 from ...runner.files import Json
-from ...spec import Stored
+from ...stored import Stored
 from ...units import show_cores, show_mebibytes
 from . import kinds
 from .kinds import MANAGED, without_empty
@@ -22,11 +22,11 @@ def priority_class(name: str, scope: str) -> str:
     return f"{name}-{scope}"
 
 
-class Quota(Stored):
+class Quota(Stored, frozen=True):
     gpus: int | None = None
     cpu: float | None = None
     memory: int | None = None
-    profiles: dict[str, int] = Field(default_factory=dict)
+    profiles: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, team: TeamConfig) -> "Quota | None":
@@ -40,13 +40,11 @@ class Quota(Stored):
         """The limits that a run of this profile meets."""
         if profile not in self.profiles:
             return self
-        return (Quota() if kueue else self).model_copy(update={"gpus": self.profiles[profile]})
+        return (Quota() if kueue else self).replace(gpus=self.profiles[profile])
 
     def total(self) -> "Quota":
         """A ResourceQuota cannot tell profiles apart, so it holds the sum."""
-        return self.model_copy(
-            update={"gpus": None if self.gpus is None else self.gpus + sum(self.profiles.values())}
-        )
+        return self.replace(gpus=None if self.gpus is None else self.gpus + sum(self.profiles.values()))
 
     def amounts(self) -> dict[str, str]:
         return without_empty(

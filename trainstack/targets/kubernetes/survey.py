@@ -213,8 +213,7 @@ class Survey:
     def check_runs(self, launches: Iterable[tuple[RunRequest, RunSpec]]) -> None:
         """Of many trials, one stands for all that need the same."""
         alike = {
-            (pod_of(one[1]).model_dump_json(), one[1].nodes, one[1].framework, one[1].id): one
-            for one in launches
+            (pod_of(one[1]).to_json(), one[1].nodes, one[1].framework, one[1].id): one for one in launches
         }
         for request, spec in alike.values():
             pod = pod_of(spec)

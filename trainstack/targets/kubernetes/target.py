@@ -150,7 +150,7 @@ class KubernetesTarget(Target):
         bootstrap = self.api.get(kinds.CONFIG_MAP, manifests.bootstrap_name(name)) if job else None
         if bootstrap is None:
             return None
-        data = manifests.record(RunSpec.model_validate_json(bootstrap["data"]["spec.json"]))["data"]
+        data = manifests.record(RunSpec.from_json(bootstrap["data"]["spec.json"]))["data"]
         return status_of({**bootstrap, "data": data}, job, pods, self._evidence())
 
     def runs(self, scope: str | None = None) -> list[Status]:

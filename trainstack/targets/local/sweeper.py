@@ -35,7 +35,7 @@ class LocalSweeper(Sweeper["LocalTarget"]):
         with local_start.locked(folder / "lock") as lock:
             if lock is not None and any(map(is_waiting, live)):
                 files.write(folder / "trials.json", {"names": [run.name for run in live]})
-                (folder / "runner.pyz").write_bytes(runner_zip())
+                (folder / "runner.pyz").write_bytes(runner_zip(compiled=True))
                 words = ["feed", str(work.parallel or os.cpu_count() or 1), "local", str(folder)]
                 env = processes.launch_environment(secrets, any(run.spec.gpus for run in live))
                 local_start.detach(folder / "runner.pyz", words, lock, folder / "feeder.log", env)

@@ -12,10 +12,11 @@ from typing import IO
 
 from ...bundle import runner_zip
 from ...errors import TrainstackError, UnreachableError, UnreadableRecordError
-from ...runner import files, local_start, logs
+from ...runner import LIVE, files, local_start, logs
 from ...runner.files import Json
 from ...runner.folder import RunFolder, create_folders
-from ...spec import LIVE, RunSpec, Status, check_format
+from ...spec import RunSpec, Status
+from ...stored import check_format
 from ..base import RELEASED, Target, attach, check_resubmission, readable
 from ..capacity import Capacity, Node
 from ..store import HomeStore, Store, check_exit
@@ -49,7 +50,7 @@ class LocalTarget(Target):
 
     def render(self, spec: RunSpec, archive: Path | None) -> list[Json]:
         command = self._command(self.folder(spec.name))
-        return [{"kind": "LocalProcess", "command": command, "spec": spec.model_dump(mode="json")}]
+        return [{"kind": "LocalProcess", "command": command, "spec": spec.to_data()}]
 
     def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
         folder = self.folder(spec.name)
@@ -63,7 +64,7 @@ class LocalTarget(Target):
         for archive in archives:
             if not (kept := self.home / "code" / archive.name).exists():
                 Path(shutil.copyfile(archive, files.scratch_name(kept))).replace(kept)
-        create_folders(self.home, [spec.model_dump(mode="json") for spec in specs], runner_zip(), {})
+        create_folders(self.home, [spec.to_data() for spec in specs], runner_zip(compiled=True), {})
 
     def _require(self, name: str) -> Status:
         run = self.observe(name)
@@ -88,7 +89,8 @@ class LocalTarget(Target):
             check_format(record["format"], str(folder.record))
             if record["state"] in LIVE:
                 record |= self._progress(folder)
-            return Status(**record, checkpoint_dir=str(folder.checkpoints), released=folder.released.exists())
+            record |= {"checkpoint_dir": str(folder.checkpoints), "released": folder.released.exists()}
+            return Status.from_data(record)
         except OSError as error:
             raise UnreachableError(
                 f"Cannot read {folder.path}: {error}. Try again once it is back."

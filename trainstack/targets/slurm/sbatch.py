@@ -9,11 +9,11 @@ import shlex
 from pathlib import Path
 
 from ...config.models import SlurmJob
+from ...runner import RUNNER_SHARE
 from ...runner.folder import RunFolder
 from ...spec import RunSpec
 
 ALWAYS = ("--open-mode=append", "--export=ALL")
-RUNNER_SHARE = 15  # seconds that the runner needs after the script's own grace
 EARLY = 120  # Slurm may signal a minute early, and a job takes a moment to start
 
 

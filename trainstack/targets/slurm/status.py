@@ -3,10 +3,12 @@
 import re
 
 from ...errors import UnreadableRecordError
+from ...runner import LIVE
 from ...runner.files import Json
 from ...runner.slurm import STOPPED
 from ...runner.squeue import ENDED
-from ...spec import LIVE, Status, check_format
+from ...spec import Status
+from ...stored import check_format
 from ..record import restarting
 from .sbatch import folder_of
 
@@ -74,7 +76,9 @@ def status_of(run: Json, home: str) -> Status:
     try:
         check_format(record["format"], str(folder.record))
         found = record | _from_slurm(run) if "progress" in run else record
-        return Status(**found, checkpoint_dir=str(folder.checkpoints), released=run["released"])
+        return Status.from_data(
+            found | {"checkpoint_dir": str(folder.checkpoints), "released": run["released"]}
+        )
     except (ValueError, KeyError, TypeError):
         raise UnreadableRecordError(
             f"{folder.record} is damaged. Restore it, or move the run's folder away."

@@ -57,7 +57,7 @@ class SlurmTarget(Target):
             SlurmStore(self.folder(specs[0].name), self.link).keep_archive(archive)
         runner, stored = (
             base64.b64encode(runner_zip()).decode(),
-            [spec.model_dump(mode="json") for spec in specs],
+            [spec.to_data() for spec in specs],
         )
         self.ask("create", specs=stored, runner=runner, secrets=dict(secrets))
 
@@ -67,7 +67,7 @@ class SlurmTarget(Target):
     def render(self, spec: RunSpec, archive: Path | None) -> list[Json]:
         folder = self.folder(spec.name)
         job = {"command": ["sbatch", *sbatch.command(spec, folder)], "script": sbatch.script(spec, folder)}
-        return [{"kind": "SlurmJob", **job, "spec": spec.model_dump(mode="json")}]
+        return [{"kind": "SlurmJob", **job, "spec": spec.to_data()}]
 
     def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
         folder, earlier = self.folder(spec.name), self.observe(spec.name)
