@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pulumi
 
 from trainstack.errors import Findings, TrainstackError
+from trainstack.runner.space import with_advice
 from trainstack.spec import RunSpec
 
 
@@ -14,8 +15,8 @@ def plain_errors() -> Iterator[None]:
     """Pulumi prints a RunError without a traceback."""
     try:
         yield
-    except TrainstackError as error:
-        raise pulumi.RunError(str(error)) from None
+    except (TrainstackError, OSError) as error:
+        raise pulumi.RunError(with_advice(str(error))) from None
 
 
 def report(findings: Findings) -> None:

@@ -14,6 +14,23 @@ settings.register_profile("quick", derandomize=True, max_examples=150, deadline=
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--faults", type=int, default=6, help="how many faults to inflict on each target")
+    parser.addoption("--fault-seed", default="1", help="picks the faults and their moments")
+    parser.addoption(
+        "--only-fault", default="", metavar="WORDS", help="prefer faults with this in their name"
+    )
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in terminalreporter.stats.get("passed", ()):
+        if hits := dict(report.user_properties).get("faults"):
+            listed = ", ".join(f"{name} x{count}" for name, count in sorted(hits.items()))
+            terminalreporter.line(
+                f"{sum(hits.values())} faults on {report.nodeid.rpartition('[')[2][:-1]}: {listed}"
+            )
+
+
 def pytest_generate_tests(metafunc):
     if "stack" in metafunc.fixturenames:
         everywhere = metafunc.definition.get_closest_marker("every_target")

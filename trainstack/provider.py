@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from pulumi import dynamic
 
 from .errors import TrainstackError
+from .runner.space import with_advice
 from .spec import Location, RunSpec
 from .stored import check_format
 from .targets import open_target
@@ -49,7 +50,7 @@ def _plain_errors() -> Iterator[None]:
         yield
     except (TrainstackError, OSError) as error:
         sys.tracebacklimit = 0  # Pulumi shows the user whatever traceback there is
-        raise TrainstackError(str(error)) from None
+        raise TrainstackError(with_advice(str(error))) from None
 
 
 def _secret(props: Properties) -> "StackSecret":

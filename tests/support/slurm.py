@@ -40,14 +40,17 @@ class SlurmStack(Stack):
         time.sleep(2)
         slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
 
-    def interrupt(self, name, rank=0):
+    def runner(self, name, rank=0):
         own = (one for one in processes_with("SLURM_JOB_NAME", name) if "srun" not in one.name())
         (runner,) = (
             one
             for one in own
             if one.cmdline()[-3:-2] == ["slurm"] and one.environ()["SLURM_PROCID"] == str(rank)
         )
-        runner.send_signal(signal.SIGTERM)
+        return runner
+
+    def interrupt(self, name, rank=0):
+        self.runner(name, rank).send_signal(signal.SIGTERM)
         self.hurry(name)
 
     def delete_by_hand(self, name):

@@ -54,6 +54,10 @@ class Stack:
     def cli(self, *args, code=0, typed=""):
         return self.run(CLI, *args, code=code, typed=typed)
 
+    def raw_log(self, name, tail):
+        command = [CLI, "logs", name, f"--tail={tail}"]
+        return subprocess.check_output(command, cwd=self.root, env=os.environ | self.env)
+
     def terminal(self, *args):
         return Terminal([CLI, *args], self.root, os.environ | self.env)
 
@@ -245,6 +249,12 @@ class KubernetesStack(Stack):
 
     def has_record(self):
         return self.kube.names("configmaps", "-l", "trainstack/record")
+
+    def runner(self, name):
+        """The first process of its one container."""
+        own = processes_with("TRAIN_RUN_NAME", name)
+        (runner,) = {one.parent() for one in own} - set(own)
+        return runner
 
     def interrupt(self, name, rank=0):
         self.kube.evict(self.kube.pod(name, rank))

@@ -100,5 +100,5 @@ def test_the_log_gives_the_cause_also_behind_a_launchers_report(tmp_path, line, 
     earlier = "CUDA out of memory in an earlier attempt\n"
     (tmp_path / "node-0.attempt-1.log").write_text(earlier)
     (tmp_path / "node-0.attempt-2.log").write_text(f"{line}\n" + "report\n" * 60 + "1%\r\x1b[1m99%\r\n")
-    found = causes.explain({"reason": "it exited"}, causes.last_lines(tmp_path, 0, len(earlier)), False)
+    found = causes.explain({"reason": "it exited"}, causes.last_lines(tmp_path, 0, len(earlier)), None)
     assert (found["cause"], found["last_lines"]) == (cause, ["report"] * 9 + ["99%"])

@@ -21,6 +21,7 @@ STEPS = {
     "out-of-memory": "raise {key}.memory above {memory} (/dev/shm counts toward it), or load less at once",
     "cuda-out-of-memory": "use a smaller batch, or a {key}.profile with more GPU memory",
     "shared-memory": "raise {key}.shm above {shm}, or use fewer data loader workers",
+    "disk-full": "free space, as with `trainstack purge`; then set {key}.resumeFrom to {name} to go on",
     "timed-out": "raise {key}.timeout, and set {key}.resumeFrom to {name} to go on from its checkpoints",
     "budget": "raise {key}.budget, and set {key}.resumeFrom to {name} to go on from its checkpoints",
     "script-failed": "trainstack logs --tail 50 {node}{name}",

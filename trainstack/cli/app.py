@@ -7,6 +7,7 @@ import typer
 
 from .. import start_up
 from ..errors import TrainstackError
+from ..runner.space import with_advice
 from .commands import control, files, project, reports, watch
 from .options import EXIT_ERROR, Stack
 
@@ -27,5 +28,5 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (TrainstackError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {with_advice(str(error))}", file=sys.stderr)
         sys.exit(EXIT_ERROR)

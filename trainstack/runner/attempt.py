@@ -7,7 +7,7 @@ import socket
 import time
 from pathlib import Path
 
-from . import files
+from . import files, space
 from .files import Json
 
 # When nodes disagree, the earlier state wins: a node that loses an evicted peer fails too,
@@ -46,7 +46,9 @@ class Attempt:
         return min((float(self.contact(rank)["started"]) for rank in self.members()), default=None)
 
     def beat(self, rank: int) -> None:
-        (self.path / f"beat-{rank}").write_text(repr(time.time()))
+        """In place, which a full disk still allows."""
+        with open(os.open(self.path / f"beat-{rank}", os.O_WRONLY | os.O_CREAT, 0o666), "w") as file:
+            file.write(f"{time.time():.6f}")
 
     def last_beat(self, rank: int) -> float:
         try:
@@ -56,6 +58,9 @@ class Attempt:
 
     def last_seen(self) -> float:
         return max([self.started() or time.time(), *map(self.last_beat, self.members())])
+
+    def reserve(self, rank: int) -> Path:
+        return self.path / f"reserve-{rank}"
 
     def note_load(self, rank: int) -> None:
         load = {"rank": rank, "host": socket.gethostname(), "load": round(os.getloadavg()[0], 1)}
@@ -89,9 +94,26 @@ class Attempt:
 
     def close(self, verdict: Json) -> Json:
         """Record the verdict, and return the one that stands: the first."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        files.claim(self.path / "verdict", verdict)
+        if not self.verdict():
+            self.path.mkdir(parents=True, exist_ok=True)
+            for rank in self._ranks("reserve"):  # those of runners that died
+                space.free(self.reserve(rank))
+            files.claim(self.path / "verdict", verdict)
         return self.verdict() or verdict
 
     def verdict(self) -> Json | None:
         return files.read_claim(self.path / "verdict") if "verdict" in files.names(self.path) else None
+
+
+class Pulses:
+    """Watches heartbeats by this node's own clock, since clocks differ between machines."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._seen: dict[int, tuple[float, float]] = {}
+
+    def silence(self, rank: int) -> float:
+        beat, now = self._attempt.last_beat(rank), time.monotonic()
+        if rank not in self._seen or beat > self._seen[rank][0]:
+            self._seen[rank] = (beat, now)
+        return now - self._seen[rank][1]

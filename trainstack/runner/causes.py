@@ -21,12 +21,14 @@ SIGNS = {
     r"|unable to (write to file </torch_|allocate shared mem)"
     r"|Error while creating shared memory segment|/dev/shm.*No space left|No space left.*/dev/shm",
     "out-of-memory": r"^MemoryError|DefaultCPUAllocator: can't allocate memory|std::bad_alloc",
+    "disk-full": r"No space left on device|Disk quota exceeded",
 }
 PHRASES = {
     "ray-failed": "Ray failed",
     "cuda-out-of-memory": "a GPU ran out of memory",
     "shared-memory": "shared memory ran out",
     "out-of-memory": "it ran out of memory",
+    "disk-full": "a disk was full",
 }
 
 
@@ -50,9 +52,10 @@ def last_lines(folder: Path, rank: int, since: int) -> list[str]:
     return [re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", line) for line in lines if line][-SEARCHED_LINES:]
 
 
-def explain(failure: Json, lines: list[str], oom_killed: bool) -> Json:
+def explain(failure: Json, lines: list[str], known: str | None) -> Json:
+    """`known` is a cause that the runner saw for itself."""
     signs = (cause for cause, sign in SIGNS.items() if any(re.search(sign, line[-1000:]) for line in lines))
-    cause = "out-of-memory" if oom_killed else next(signs, "script-failed")
+    cause = known or next(signs, "script-failed")
     reason = f"{PHRASES[cause]}, and {failure['reason']}" if cause in PHRASES else failure["reason"]
     kept = [line[:KEPT_WIDTH] for line in lines[-KEPT_LINES:]]
     return {**failure, "cause": cause, "reason": reason, "last_lines": kept}

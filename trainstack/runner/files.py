@@ -17,12 +17,16 @@ def scratch_name(path: Path) -> Path:
 
 def write(path: Path, value: Json, flush: bool = True) -> None:
     scratch = scratch_name(path)
-    with scratch.open("w", encoding="utf-8") as file:
-        file.write(json.dumps(value))
-        if flush:
-            file.flush()
-            os.fsync(file.fileno())
-    scratch.replace(path)
+    try:
+        with scratch.open("w", encoding="utf-8") as file:
+            file.write(json.dumps(value))
+            if flush:
+                file.flush()
+                os.fsync(file.fileno())
+        scratch.replace(path)
+    except OSError:
+        scratch.unlink(missing_ok=True)
+        raise
 
 
 def read(path: Path) -> Json | None:
@@ -37,8 +41,8 @@ def claim(path: Path, value: Json) -> bool:
     """Store `value` unless somebody else has. Renaming a folder is atomic and needs no hard links."""
     scratch = scratch_name(path)
     scratch.mkdir()
-    write(scratch / "value.json", value)
     try:
+        write(scratch / "value.json", value)
         scratch.rename(path)
     except OSError:
         shutil.rmtree(scratch)

@@ -50,7 +50,9 @@ class RunFolder:
         """The first reason stands."""
         if not self.cancel_request.exists():
             request = files.scratch_name(self.cancel_request)
-            request.write_text(reason)
+            request.touch()
+            with contextlib.suppress(OSError):  # on a full disk, the empty file must do
+                request.write_text(reason)
             request.replace(self.cancel_request)
 
     def cancel_reason(self) -> str | None:
@@ -125,11 +127,9 @@ class RunFolder:
         reason = f"restarting: {history[-1]['reason']}" if history else ""
         return {"state": "queued", "reason": reason, "attempts": history}
 
-    def save(self, metrics: Json | None = None) -> Json:
+    def save(self, progress: Json | None = None) -> Json:
         """Bring the record up to date, and return what changes in it."""
-        progress = self.progress()
-        if metrics is not None:
-            progress["metrics"] = metrics
+        progress = progress or self.progress()
         files.write(self.record, {**(files.read(self.record) or {}), "loads": [], **progress})
         return progress
 
@@ -141,21 +141,21 @@ def create_folders(home: Path, specs: list[Json], runner: bytes, secrets: Json) 
     for spec in specs:
         folder = RunFolder(home / "runs" / spec["name"])
         draft = RunFolder(files.scratch_name(folder.path))
-        draft.logs.mkdir(parents=True)
-        draft.checkpoints.mkdir()
-        files.write(draft.record, new_record(spec), flush=len(specs) == 1)
-        with contextlib.suppress(OSError):  # not every file system has hard links
-            if first:
-                os.link(first, draft.runner)
-        if not draft.runner.exists():
-            draft.runner.write_bytes(runner)
-        if secrets:
-            draft.private.mkdir(mode=0o700)
-            files.write(draft.secrets, secrets, flush=len(specs) == 1)
         try:
+            draft.logs.mkdir(parents=True)
+            draft.checkpoints.mkdir()
+            files.write(draft.record, new_record(spec), flush=len(specs) == 1)
+            with contextlib.suppress(OSError):  # not every file system has hard links
+                if first:
+                    os.link(first, draft.runner)
+            if not draft.runner.exists():
+                draft.runner.write_bytes(runner)
+            if secrets:
+                draft.private.mkdir(mode=0o700)
+                files.write(draft.secrets, secrets, flush=len(specs) == 1)
             draft.path.rename(folder.path)
             first = first or folder.runner
         except OSError:
-            shutil.rmtree(draft.path)
+            shutil.rmtree(draft.path, ignore_errors=True)
             if not folder.record.exists():
                 raise

@@ -22,6 +22,10 @@ def record_name(run: str) -> str:
     return f"{run}-record"
 
 
+class RefusalError(OSError):
+    """The API server is there, and says no."""
+
+
 def call(method: str, path: str, body: Json | None = None, timeout: float = 2) -> Json | None:
     """None if the object is absent, or for POST if it exists already."""
     connection = http.client.HTTPSConnection(
@@ -40,7 +44,8 @@ def call(method: str, path: str, body: Json | None = None, timeout: float = 2) -
         if response.status == (409 if method == "POST" else 404):
             return None
         if response.status >= 300:
-            raise OSError(f"{response.status} {response.read(500).decode(errors='replace')}")
+            failure = RefusalError if response.status < 500 and response.status != 429 else OSError
+            raise failure(f"{response.status} {response.read(500).decode(errors='replace')}")
         answer: Json = json.load(response)
     except (http.client.HTTPException, ValueError) as error:
         raise OSError(error) from error
@@ -104,7 +109,8 @@ class PodTrials:
         record = call("GET", path, timeout=30)
         if record is None or "cancelled" in record["data"]:
             return False
-        for place, body in self._objects(name, record["data"]) if "submitted" not in record["data"] else ():
+        objects = self._objects(name, record["data"])
+        for place, body in objects if "submitted" not in record["data"] else ():
             for patience in reversed(range(10)):  # Trainer's webhook learns of the runtime a moment later
                 try:
                     call("POST", place, body, timeout=30)
@@ -113,6 +119,5 @@ class PodTrials:
                     if not patience:
                         raise
                     time.sleep(0.2)
-        self._objects(name, record["data"])
         call("PATCH", path, {"data": {"submitted": "true"}}, timeout=30)
         return True

@@ -13,8 +13,8 @@ import time
 import zlib
 from pathlib import Path
 
-from . import EXIT_BUSY, EXIT_RESTART, causes, files, logs, processes, ray_settings, resume, script
-from .attempt import Attempt, decisive, outcome
+from . import EXIT_BUSY, EXIT_RESTART, causes, files, logs, processes, ray_settings, resume, script, space
+from .attempt import Attempt, Pulses, decisive, outcome
 from .files import Json
 from .host import Host, complain, instance_type
 from .idle import Idleness
@@ -36,20 +36,6 @@ def exit_code(verdict: Json) -> int:
         return 0
     code = verdict["exit_code"]
     return 1 if code in (None, 0, EXIT_RESTART, EXIT_BUSY) else int(code)
-
-
-class Pulses:
-    """Watches heartbeats by this node's own clock, since clocks differ between machines."""
-
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
-        self._seen: dict[int, tuple[float, float]] = {}
-
-    def silence(self, rank: int) -> float:
-        beat, now = self._attempt.last_beat(rank), time.monotonic()
-        if rank not in self._seen or beat > self._seen[rank][0]:
-            self._seen[rank] = (beat, now)
-        return now - self._seen[rank][1]
 
 
 class Node:
@@ -79,22 +65,31 @@ class Node:
         try:
             self.host.check()
             self.folder.create(self.spec)
+            refusal = self._take_place()
+            return self._take_part() if refusal is None else refusal
         except OSError as error:
             reason = f"cannot keep the run in {self.folder.path}: {error}"
-            if error.errno:
+            if error.errno and error.errno not in space.FULL:
                 reason += ". The job's user must be able to write and rename files there"
             complain(reason)
-            self.host.publish({**outcome("failed", reason), "attempts": []})
+            cause = "disk-full" if error.errno in space.FULL else ""
+            self.host.publish({**outcome("failed", reason), "cause": cause, "attempts": self._history()})
             return 1
-        refusal = self._take_place()
-        if refusal is not None:
-            return refusal
-        with self.folder.log(self.rank, self.attempt.number).open("ab") as file:
+
+    def _history(self) -> list[Json]:
+        try:
+            return self.folder.history()
+        except OSError:
+            return []
+
+    def _take_part(self) -> int:
+        space.reserve(self.attempt.reserve(self.rank))
+        with self.folder.log(self.rank, self.attempt.number).open("ab", buffering=0) as file:
             self.log = Log([file, *self.host.mirrors()], self.redactor)
             threading.Thread(target=self._keep_beating, daemon=True).start()
             threading.Thread(target=self._keep_saving, daemon=True).start()
             self._work()
-            verdict = self._agree()
+            verdict = space.insist(self._agree)
         self.over.set()
         self.reporter.save()
         return exit_code(verdict)
@@ -189,7 +184,8 @@ class Node:
         try:
             result = self._start(sink) or self._watch()
             # Peers must know before the script does: they will lose their connection to it.
-            self.attempt.report(self.rank, result)
+            with contextlib.suppress(OSError):
+                self.attempt.report(self.rank, result)
         finally:
             os.close(sink)
             self.children.stop(self.spec["grace"], self.process.pid if self.process else None)
@@ -198,17 +194,23 @@ class Node:
             shutil.rmtree(ray_settings.temp_folder(self.host, self.attempt), ignore_errors=True)
         if result["state"] == "failed" and result["exit_code"]:
             lines = causes.last_lines(self.folder.logs, self.rank, earlier_output)
-            result = causes.explain(result, lines, causes.oom_kills() > earlier_kills)
-            self.attempt.report(self.rank, result)
+            known = "out-of-memory" if causes.oom_kills() > earlier_kills else None
+            result = causes.explain(result, lines, known or ("disk-full" if self.log.full else None))
         if self.signalled and result["state"] != "succeeded":
             reason = self.host.cancelled()
             result = decisive([result, outcome("cancelled", reason) if reason else self._interruption()])
-            self.attempt.report(self.rank, result)
+        self._leave(result)
+
+    def _leave(self, result: Json) -> None:
+        space.free(self.attempt.reserve(self.rank))
+        space.insist(lambda: self.attempt.report(self.rank, result))
+        if self.log.lost:
+            self.log.say("some output is missing above, as the disk was full")
         if result["reason"]:
             self.log.say(result["reason"])
         with contextlib.suppress(OSError):  # before any node can say that the run has ended
             self.host.ship_log()
-        self.attempt.leave(self.rank)
+        space.insist(lambda: self.attempt.leave(self.rank))
 
     def _start(self, sink: int) -> Json | None:
         root = self.host.root(self.attempt)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import json
 import os
 import re
 from collections.abc import Iterable
 from typing import BinaryIO
+
+from . import space
 
 MASK = b"[secret]"
 SHORTEST_MASKED = 4  # masking "1" or "on" would only garble the log
@@ -57,12 +58,21 @@ class Log:
     def __init__(self, sinks: list[BinaryIO], redactor: Redactor) -> None:
         self._sinks = sinks
         self._redactor = redactor
+        self.lost = False  # some output did not fit on the disk
+        self.full = False  # nor did the latest
 
     def _write(self, data: bytes) -> None:
+        full = False
         for sink in self._sinks:
-            with contextlib.suppress(OSError):  # a full disk must not stop the training
-                sink.write(data)
+            try:
+                rest = data
+                while rest:
+                    rest = rest[sink.write(rest) :]
                 sink.flush()
+            except OSError as error:  # which must not stop the training
+                full = full or error.errno in space.FULL
+        if data:
+            self.lost, self.full = self.lost or full, full
 
     def say(self, message: str) -> None:
         self._write(self._redactor.mask(os.fsencode(f"trainstack: {message}\n")))

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from .files import Json
 from .folder import RunFolder
 from .host import RUNS, Host, complain
-from .kube import call, record_name
+from .kube import RefusalError, call, record_name
 
 BOOTSTRAP = Path("/trainstack/bootstrap")
 SECRETS = Path("/trainstack/secrets")
@@ -21,6 +21,8 @@ COPIES = Path("/s3/.trainstack/runs")
 ARCHIVES = Path("/checkpoints/.trainstack/code")
 
 JOB_DELETED = "its job was deleted"
+RESULT_TRIES = 4  # against an API server that refuses, or that this pod has never reached
+OUTAGE_LIMIT = 1800.0
 
 
 def _mounted_secrets() -> dict[str, str]:
@@ -35,6 +37,8 @@ def _mounted_secrets() -> dict[str, str]:
 
 
 class Pod(Host):
+    _reached = False
+
     def __init__(self, spec: Json) -> None:
         archive = BOOTSTRAP / "code.tar.gz"
         if spec["code"] and not archive.exists():
@@ -90,11 +94,18 @@ class Pod(Host):
         return reason or (JOB_DELETED if job is None or job["metadata"].get("deletionTimestamp") else None)
 
     def publish(self, progress: Json) -> bool:
-        for pause in (1, 2, 0) if "ended" in progress else (0,):
+        """The result waits for an API server that has gone away, as until then no node is freed anyway."""
+        tries, give_up = RESULT_TRIES if "ended" in progress else 0, time.monotonic() + OUTAGE_LIMIT
+        while True:
             try:
                 call("PATCH", self._record, {"data": {"progress": json.dumps(progress)}})
-                return True
             except OSError as error:
                 complain(f"cannot update the run's record: {error}")
-                time.sleep(pause)
-        return False
+                if isinstance(error, RefusalError) or not self._reached:
+                    tries -= 1
+                if tries <= 0 or time.monotonic() > give_up:
+                    return False
+                time.sleep(2)
+            else:
+                self._reached = True
+                return True

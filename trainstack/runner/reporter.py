@@ -25,7 +25,10 @@ class Reporter:
     def save(self) -> None:
         folder = self._host.folder
         with self._lock:
-            progress = folder.save(metrics.latest(folder.metrics, self._mask))
+            latest = metrics.latest(folder.metrics, self._mask)
+            progress = {**folder.progress(), "metrics": latest}
+            with contextlib.suppress(OSError):  # the record only sums up the attempts, which readers check
+                folder.save(progress)
             if self._host.copies and ("ended" in progress or time.monotonic() > self._next_copy):
                 self._next_copy = time.monotonic() + COPY_EVERY
                 for path in (folder.metrics, folder.record):

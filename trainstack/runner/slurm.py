@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,6 +19,7 @@ from .folder import RunFolder
 from .host import Host, complain, home_host
 
 STOPPED = "Slurm is stopping the job"
+OUTAGE = re.compile("Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted")
 
 
 def slurm_host(folder: RunFolder, spec: Json, rank: int | None) -> Host:
@@ -72,37 +75,55 @@ def _own_id() -> str:
     return f"{array}_{task}" if array else os.environ["SLURM_JOB_ID"]
 
 
+def _ask_controller(*command: str) -> subprocess.CompletedProcess[str]:
+    """Waits out an outage of slurmctld, during which nobody else could have these nodes."""
+    while True:
+        done = subprocess.run(command, capture_output=True, text=True)
+        if not (done.returncode and OUTAGE.search(done.stderr)):
+            return done
+        time.sleep(2)
+
+
 def _is_running() -> bool:
     """False once Slurm has begun to end the job. Requeueing it then would undo an scancel."""
-    asked = ["squeue", "--noheader", f"--jobs={_own_id()}", "--format=%T"]
-    return subprocess.run(asked, capture_output=True, text=True).stdout.strip() == "RUNNING"
+    done = _ask_controller("squeue", "--noheader", f"--jobs={_own_id()}", "--format=%T")
+    return done.stdout.strip() == "RUNNING"
 
 
 def _requeue(folder: RunFolder) -> None:
-    done = subprocess.run(["scontrol", "requeue", _own_id()], capture_output=True, text=True)
+    done = _ask_controller("scontrol", "requeue", _own_id())
     if done.returncode > 0:
         folder.end("failed", f"it was interrupted, and Slurm would not requeue it: {done.stderr.strip()}")
 
 
-def _run_attempts(folder: RunFolder, spec: Json) -> None:
-    """A script's own failure is retried on the same nodes. An interruption goes back into the queue."""
+def _start_nodes(folder: RunFolder, spec: Json) -> str:
+    """Returns, once they have ended, what was added to the runner's log."""
     options = [f"--ntasks={spec['nodes']}", "--ntasks-per-node=1", "--kill-on-bad-exit=0", "--wait=0"]
     options.append(f"--cpus-per-task={spec['slurm']['cpus']}")
+    with folder.runner_log.open(errors="replace") as log:
+        log.seek(0, os.SEEK_END)
+        command = step(folder, spec, options, ["slurm", str(folder.path), "-"])
+        subprocess.run(command, stdin=subprocess.DEVNULL)
+        return log.read().strip()
+
+
+def _run_attempts(folder: RunFolder, spec: Json) -> None:
+    """A script's own failure is retried on the same nodes. An interruption goes back into the queue."""
     while not folder.current().verdict():
         before = len(folder.history())
-        subprocess.run(
-            step(folder, spec, options, ["slurm", str(folder.path), "-"]), stdin=subprocess.DEVNULL
-        )
+        said = _start_nodes(folder, spec)
         history = folder.history()
         if history and history[-1]["state"] == "running":
             folder.close_abandoned(folder.attempts()[-1], spec["retries"])
         elif len(history) == before and not folder.current().verdict():
-            if _is_running():
-                said = folder.runner_log.read_text(errors="replace").strip()[-400:]
-                folder.end("failed", f"its nodes did not start: {said}")
-            return
+            if not _is_running():
+                return
+            if not OUTAGE.search(said):
+                folder.end("failed", f"its nodes did not start: {said[-400:]}")
+            continue
         if not folder.current().verdict() and folder.history()[-1]["state"] == "interrupted":
-            folder.save()
+            with contextlib.suppress(OSError):
+                folder.save()
             if _is_running():
                 _requeue(folder)
             return
@@ -112,8 +133,6 @@ def run_batch_step(folder: RunFolder, spec: Json) -> int:
     signal.signal(signal.SIGTERM, lambda *_: complain(STOPPED))  # the nodes get it too
     signal.signal(signal.SIGUSR1, lambda *_: folder.current().interrupt("it reached Slurm's time limit"))
     _run_attempts(folder, spec)
-    state = folder.save()["state"]
     if folder.current().verdict():
-        with contextlib.suppress(FileNotFoundError):
-            folder.secrets.unlink()
-    return 0 if state == "succeeded" else 1
+        folder.secrets.unlink(missing_ok=True)
+    return 0 if folder.save()["state"] == "succeeded" else 1

@@ -106,7 +106,7 @@ class Link:
     def unreachable(self, said: str, hint: str = "") -> UnreachableError:
         return UnreachableError(
             f"Cannot use Slurm{f' on {self.host}' if self.host else ''}: {said.strip()[-1000:]}\n"
-            f"Its runs may still be going. {hint}".strip()
+            f"Its runs may still be going. Try again once that is mended. {hint}".strip()
         )
 
     def ask(self, home: str, verb: str, **arguments: object) -> Any:

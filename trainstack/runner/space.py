@@ -1,0 +1,44 @@
+"""Keeps room for a run's result, which a full disk would otherwise lose."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import time
+from pathlib import Path
+from typing import Callable, TypeVar
+
+FULL = (errno.ENOSPC, errno.EDQUOT)
+RESERVE = 256 << 10  # holds the outcome, the verdict and the record
+PATIENCE = 300.0  # how long a node that has finished holds its machine for a disk that stays full
+
+Result = TypeVar("Result")
+
+
+def reserve(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.write_bytes(os.urandom(RESERVE))  # zeros would take no room where files are compressed
+
+
+def free(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
+def insist(write: Callable[[], Result]) -> Result:
+    """Another writer may have taken the room that was freed."""
+    give_up = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return write()
+        except OSError as error:
+            if error.errno not in FULL or time.monotonic() > give_up:
+                raise
+        time.sleep(0.5)
+
+
+def with_advice(message: str) -> str:
+    """By its text, since the error may come from another machine."""
+    full = any(os.strerror(number) in message for number in FULL)
+    return message + "\nFree some space there, and run the same command again." * full
