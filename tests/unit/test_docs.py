@@ -1,7 +1,10 @@
 import re
+import subprocess
+from functools import cache
 
 import pytest
 from support.repos import ROOT
+from support.stacks import CLI
 
 from trainstack.cli.advice import STEPS
 from trainstack.cli.hydra import OVERRIDES
@@ -35,3 +38,56 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def code_in(page):
+    """Each line of a fenced block, and each span between backticks."""
+    parts = re.split(r"^```.*\n", page.read_text(), flags=re.MULTILINE)
+    spans = (span for prose in parts[::2] for span in re.findall(r"`([^`]+)`", prose))
+    return [*spans, *(line for block in parts[1::2] for line in block.splitlines())]
+
+
+@cache
+def key_pattern(groups):
+    """With `groups`, the start of a key matches too, as `quota.teams` does."""
+    keys = [key.split(".") for key in known_keys()]
+    starts = {tuple(key[:end]) for key in keys for end in range(1 if groups else len(key), len(key) + 1)}
+    choices = (r"\.".join("[^.]+" if part[0] == "<" else part for part in start) for start in starts)
+    return re.compile("|".join(choices))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_keys_that_are_set_exist(page):
+    code = "\n".join(code_in(page))
+    keys = [
+        *re.findall(r"pulumi config set (?:--\w+ )*([a-z][\w.<>-]*)", code),
+        *re.findall(r"--plaintext ([a-z][\w.-]*)=", code),
+        *(f"run.{key}" for key in re.findall(r"--set (?:run\.)?([a-z][\w.-]*)=", code)),
+    ]
+    assert [key for key in keys if not key_pattern(groups=False).fullmatch(key)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_keys_that_are_named_exist(page):
+    sections = "|".join({key.partition(".")[0] for key in known_keys()})
+    named = (re.fullmatch(rf"((?:{sections})\.[\w.<>-]*[\w>])(\.\*|: .*)?", code) for code in code_in(page))
+    keys = {re.sub(r"^sweep\.<\w+>$", "sweep", match[1]) for match in named if match}
+    modules = {"gcp.gke"}
+    assert [key for key in keys - modules if not key_pattern(groups=True).fullmatch(key)] == []
+
+
+def options_of(verb):
+    """As its help lists them. None if there is no such verb."""
+    shown = subprocess.run([CLI, *verb.split(), "--help"], capture_output=True, text=True)
+    return None if shown.returncode else set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", shown.stdout))
+
+
+def test_the_commands_and_options_that_are_shown_exist():
+    offered, wrong = cache(options_of), []
+    for page in PAGES:
+        for code in code_in(page):
+            for verb, rest in re.findall(r"(?:^|\$ |&& |; )trainstack (?=[a-z-])([a-z]*)([^#&;|]*)", code):
+                options = set(re.findall(r"(?<!\S)--?[a-z][a-z-]*", rest.partition(" -- ")[0]))
+                if offered(verb) is None or options - offered(verb):
+                    wrong.append(f"{page.name}: {code}")
+    assert wrong == []
