@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.repos import ROOT, Repo
+from support.stacks import CLI
 
 UV = Path(sys.executable).with_name("uv")
 
@@ -65,11 +66,20 @@ def test_init_and_the_three_lines(tmp_path, monkeypatch, source, origin):
     assert log == "trained\n"
     assert json.loads(login.read_text())["current"] == "file:///somewhere/else"
     assert not list((tmp_path / "pulumi-home").glob("plugins/*"))
-    for pattern in ("stacks/Pulumi.example-*", "schemas/*.json"):
+    for pattern in ("stacks/Pulumi.example-*", "schemas/*.json", "examples/*/*.*"):
         copied, shipped = (
-            {path.name for path in root.glob(pattern)} for root in (tmp_path / "my project", ROOT)
+            {path.relative_to(root) for path in root.glob(pattern)} for root in (tmp_path / "my project", ROOT)
         )
         assert copied == shipped != set()
+
+
+def test_init_works_from_a_checkouts_own_environment(tmp_path):
+    said = shell(
+        f"{CLI} init other && cd other && . .trainstack/env && pulumi config set run.repo examples/digits"
+        " && pulumi preview",
+        tmp_path,
+    )
+    assert "Will launch dev-" in said
 
 
 @pytest.mark.long

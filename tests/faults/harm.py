@@ -102,7 +102,7 @@ def full(folder):
 def _stopped(name, stop, ready, own_flags=()):
     """One of the bed's daemons. The bed's PID namespace shows no other by that name."""
     assert "TESTBED_STATE" in os.environ
-    found = [one for one in psutil.process_iter(["name"]) if one.info["name"] == name]
+    found = [one for one in psutil.process_iter(["name"]) if one.info["name"] == name and not _is_gone(one)]
     daemon = min(found, key=lambda one: one.create_time())
     command = [word for word in daemon.cmdline() if word not in own_flags]
     if name == "sshd":  # it rewrites its command line

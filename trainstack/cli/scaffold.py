@@ -1,5 +1,6 @@
 """`trainstack init`: adds to a folder whatever a ready project needs and it lacks."""
 
+import importlib.util
 import os
 import secrets
 import shlex
@@ -25,11 +26,14 @@ stackConfigDir: stacks
 backend:
   url: file://./stacks
 """
+# From a checkout's own environment, the components are where the checkout has them.
+COMPONENTS = "trainstack.components" if importlib.util.find_spec("trainstack.components") else "components"
 FILES = {
     "Pulumi.yaml": PROJECT,
-    "__main__.py": "from trainstack.components.program import main\n\nmain()\n",
+    "__main__.py": f"from {COMPONENTS}.program import main\n\nmain()\n",
     "profiles/README.md": "Each YAML file here is a hardware profile, over any built-in one of its name.\n",
 }
+COPIED = {"stacks": "Pulumi.example-*", "schemas": "*.json", "examples": "*/train.*"}
 IGNORED = (".venv", ".trainstack/", "stacks/*", "!stacks/Pulumi.example-*.yaml", "__pycache__/")
 ENV = """\
 # Written by `trainstack init`. Source it in each new shell.
@@ -51,8 +55,8 @@ def _write_files(root: Path) -> None:
         if (root / "__main__.py").exists():
             raise TrainstackError(f"{root} has a __main__.py of its own. Choose another folder.")
         examples = {
-            f"{folder}/{path.name}": path.read_text()
-            for folder, pattern in (("stacks", "Pulumi.example-*"), ("schemas", "*.json"))
+            f"{folder}/{path.relative_to(shipped(folder))}": path.read_text()
+            for folder, pattern in COPIED.items()
             for path in shipped(folder).glob(pattern)
         }
         for name, text in reversed((FILES | examples).items()):  # Pulumi.yaml last: it marks the rest as done

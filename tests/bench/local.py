@@ -1,0 +1,123 @@
+"""What needs no cluster: `up`, `render`, the watching commands, and the runner."""
+
+import itertools
+import os
+import sys
+import time
+from pathlib import Path
+
+from support.repos import ROOT
+from support.runs import make_spec
+from support.stacks import CLI
+from support.waiting import until
+from timing import UP, fresh, header, medians, ratio_row, row, seconds, seconds_and_peak
+
+from trainstack.spec import Location
+from trainstack.targets import open_target
+
+PEERS = ROOT / ".trainstack" / "peers" / "bin"
+STAMP = 'date +%s.%N > "$STAMP"'
+GIGABYTE = 10**9
+
+
+def to_stamp(stack, *command):
+    """Seconds from the command's start until the job that it launches notes the time."""
+    stamp = stack.tmp / "stamp"
+    stamp.write_text("")
+    stack.env["STAMP"], started = str(stamp), time.time()
+    seconds(stack, *command)
+    return float(until(stamp.read_text, "the job")) - started
+
+
+def launching(rounds):
+    with fresh("local", "import pulumi") as bare, fresh("local") as stack, fresh("local") as cluster:
+        stack.set({"run.command": STAMP})
+        cluster.set({"target": "kubernetes", "run.command": "echo hello"})
+
+        def first_output():
+            stack.destroy()
+            return to_stamp(stack, *UP)
+
+        torchx = (PEERS / "torchx", "run", "--workspace=")
+        dry_run = ("--dryrun", "-s", "kubernetes", "-cfg", "queue=default", "utils.echo", "--msg", "hello")
+        found = medians(
+            rounds,
+            floor=lambda: seconds(bare, *UP),
+            first=first_output,
+            unchanged=lambda: seconds(stack, *UP),
+            sdk=lambda: to_stamp(bare, PEERS / "python", Path(__file__).with_name("kubeflow_hello.py")),
+            torchx=lambda: to_stamp(bare, *torchx, "-s", "local_cwd", "utils.sh", "sh", "-c", STAMP),
+            render=lambda: seconds(cluster, CLI, "render"),
+            dry_run=lambda: seconds(bare, *torchx, *dry_run),
+        )
+    header("Measure", "Ours", "Beside", "Ratio", "Goal")
+    for what, key in (("`up` to a local job's first output", "first"), ("an unchanged `up`", "unchanged")):
+        ratio_row(what, found[key], "an empty program", found["floor"], 1.4)
+        ratio_row(what, found[key], "Kubeflow SDK, first output", found["sdk"], 0.5)
+    ratio = f"{found['first'] / found['torchx']:.2f}"
+    beside = f"TorchX, first output: {found['torchx']:.2f} s"
+    row("`up` to a local job's first output", f"{found['first']:.2f} s", beside, ratio, "none")
+    ratio_row("`render` for Kubernetes", found["render"], "TorchX's dry run", found["dry_run"], 0.5)
+
+
+def limit_row(what, value, unit, goal, most=True):
+    met = value <= goal if most else value >= goal
+    row(
+        what,
+        f"{value:.3g} {unit}",
+        f"{'at most' if most else 'at least'} {goal:g}, {'met' if met else 'missed'}",
+    )
+
+
+def watching(rounds, stack, target):
+    name = stack.launch({"run.command": "echo hello; sleep 600"})
+    for number in range(99):
+        command = "sleep 600" if number < 9 else "echo hello"
+        target.submit(*make_spec(stack.tmp, name=f"other-{number}", command=command), {})
+    until(lambda: sum(run.live for run in target.runs()) == 10, "90 to end")
+    verbs = {"ps": ["ps"], "status": ["status", name], "logs": ["logs", name]}
+    clocks = {verb: lambda words=words: seconds(stack, CLI, *words) for verb, words in verbs.items()}
+    for verb, taken in medians(rounds, **clocks).items():
+        limit_row(f"`{verb}` with 100 runs, 10 of them live", taken, "s", 0.4)
+    own = [one for one in stack.leftovers(name) if "TRAIN_RUN_NAME" not in one.environ()]
+    limit_row("the runner's memory, resident", sum(one.memory_info().rss for one in own) / 1e6, "MB", 30)
+    target.release_all(target.runs())
+
+
+def running(rounds, stack, target):
+    names = (f"timed-{number}" for number in itertools.count())
+
+    def supervised(command):
+        """As `submit` would start it, but in the foreground. It has a secret to look for."""
+        spec = make_spec(stack.tmp, name=next(names), command=command)[0]
+        target.create([spec], [])
+        folder = target.folder(spec.name)
+        stack.env |= {"TRAINSTACK_SECRETS": "TOKEN", "TOKEN": "a-secret-of-some-length"}
+        return folder, (sys.executable, "-I", folder.runner, "supervise", folder.path, "0")
+
+    found = medians(
+        rounds,
+        ours=lambda: seconds(stack, *supervised("true")[1]),
+        bare=lambda: seconds(stack, "bash", "-c", "true"),
+    )
+    limit_row("the runner's time beside a job", found["ours"] - found["bare"], "s", 0.3)
+
+    line = "step 1234 of 99999: loss 0.123456, learning rate 0.0001, 1234 samples a second"
+    for size in (GIGABYTE // 100, GIGABYTE):
+        folder, command = supervised(f"yes {line} | head -c {size}")
+        taken, peak = seconds_and_peak(stack, *command)
+        if os.path.getsize(folder.log(0, 1)) != size:
+            sys.exit("the log is not whole")
+        limit_row(f"its largest process, with {size // 10**6:,} MB of log", peak, "MB", 30)
+    limit_row("that log's speed", size / 1e6 / taken, "MB/s", 100, most=False)
+    tail = medians(rounds, tail=lambda: seconds(stack, CLI, "logs", folder.path.name, "--tail=100"))
+    limit_row("`logs --tail 100` on it", tail["tail"], "s", 0.4)
+
+
+def run(rounds):
+    launching(rounds)
+    header("Measure", "Ours", "Goal")
+    with fresh("local") as stack:
+        target = open_target(Location(target="local", home=stack.env["TRAINSTACK_HOME"]))
+        watching(rounds, stack, target)
+        running(rounds, stack, target)
