@@ -9,10 +9,15 @@ from .errors import InvalidError
 NUMBER = r"(\d{1,15}(?:\.\d{1,15})?|\.\d{1,15})"
 SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 MIB = 1 << 20
+# Targets keep seconds in 32 bits, and bytes and thousandths of a CPU in 64.
+MAX_DAYS = 10_000
+MAX_TEBIBYTES = 1_000_000
+MAX_CORES = 1_000_000
 
 
 def _squeeze(value: object) -> str:
-    return "".join(str(value).split()).lower()
+    """Without spaces, except inside a number: `1 30m` is not 130 minutes."""
+    return re.sub(r"(?<![\d.]) | (?![\d.])", "", " ".join(str(value).split())).lower()
 
 
 def boolean(value: object) -> bool:
@@ -24,15 +29,15 @@ def boolean(value: object) -> bool:
 
 def seconds(value: object) -> int:
     """A duration. Only Python callers may give bare seconds, since "12" could mean hours."""
-    if isinstance(value, int) and value > 0:
-        return value
-    text = _squeeze(value)
+    text, total = _squeeze(value), value if isinstance(value, int) else 0
     if re.fullmatch(rf"(?:{NUMBER}[dhms]){{1,4}}", text):
         parts = re.findall(rf"{NUMBER}([dhms])", text)
         total = math.ceil(sum(Decimal(number) * SECONDS[unit] for number, unit in parts))
-        if total > 0:
-            return total
-    raise InvalidError("not a duration above zero", "write it like 90s, 45m, 12h, 2d or 1h30m.")
+    if total < 1:
+        raise InvalidError("not a duration above zero", "write it like 90s, 45m, 12h, 2d or 1h30m.")
+    if total > MAX_DAYS * SECONDS["d"]:
+        raise InvalidError(f"longer than {MAX_DAYS:,} days", "shorten it, or leave it out.")
+    return total
 
 
 def show_seconds(total: float, parts: int = 4) -> str:
@@ -51,6 +56,8 @@ def mebibytes(value: object) -> int:
     match = re.fullmatch(rf"{NUMBER}([kmgt])(i?)b?", _squeeze(value))
     if match:
         size: Decimal = Decimal(match[1]) * (1024 if match[3] else 1000) ** ("kmgt".index(match[2]) + 1)
+        if size > MAX_TEBIBYTES << 40:
+            raise InvalidError(f"larger than {MAX_TEBIBYTES:,}Ti", "check its unit.")
         if size >= MIB:
             return math.ceil(size / MIB)
     raise InvalidError("not a size of 1Mi or more", "write it with its unit, like 512Mi or 16Gi.")
@@ -67,6 +74,8 @@ def cores(value: object) -> float:
     thousandths = round(Decimal(match[1]) * (1 if match[2] else 1000)) if match else 0
     if thousandths < 1:
         raise InvalidError("not a number of CPUs above zero", "write it like 4, 0.5 or 500m.")
+    if thousandths > MAX_CORES * 1000:
+        raise InvalidError(f"more than {MAX_CORES:,} CPUs", "write thousandths with an m, like 500m.")
     return thousandths / 1000
 
 
@@ -75,6 +84,8 @@ def show_cores(count: float) -> str:
 
 
 def dollars(value: object) -> float:
+    if isinstance(value, float) and 0 <= value < math.inf:  # as it was stored, perhaps as 1e-05
+        return value
     match = re.fullmatch(rf"\$?{NUMBER}", _squeeze(value))
     if not match:
         raise InvalidError("not an amount of US dollars", "write it like 50 or 12.50.")
