@@ -24,7 +24,25 @@ class UnreadableRecordError(TrainstackError):
 
 
 def hide_credentials(text: str) -> str:
-    return re.sub(r"(?i)(https?://)[^\s/]*@", r"\1[secret]@", re.sub(r"(://\S*\?)\S+", r"\1[secret]", text))
+    """Blanks out each URL's password and query, and over HTTP the user, who may be a token."""
+    words = re.split(r"(\s+)", text)
+    for index, word in enumerate(words):
+        scheme, _, rest = word.partition("://")
+        place, mark, query = rest.partition("?")
+        if query and "@" not in query:
+            rest = f"{place}{mark}[secret]"
+        login, _, host = rest.rpartition("@")
+        is_web = scheme.lower().endswith(("http", "https"))
+        if query and "@" in query:
+            rest = "[secret]"
+        elif ":" in login or (is_web and "@" in rest.partition("/")[0]):
+            rest = f"[secret]@{host}"
+        words[index] = f"{scheme}://{rest}" if rest else word
+    return "".join(words)
+
+
+def _short(text: str, length: int = 120) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
 
 
 @dataclass(frozen=True)
@@ -35,13 +53,10 @@ class Problem:
     fix: str
 
     def __str__(self) -> str:
-        subject = self.key
+        subject = _short(self.key, 400)
         if self.value is not None:
-            shown = hide_credentials(self.value[:2000])
-            subject += " = " + json.dumps(
-                shown if len(shown) <= 120 else shown[:117] + "...", ensure_ascii=False
-            )
-        return f"{subject}: {self.what}\n    Fix: {self.fix}"
+            subject += " = " + json.dumps(_short(hide_credentials(self.value)), ensure_ascii=False)
+        return f"{subject}: {self.what}\n    Fix: {self.fix}".encode(errors="backslashreplace").decode()
 
 
 class ConfigError(TrainstackError):

@@ -65,6 +65,8 @@ def test_values_read_as_people_write_them(key, text, value):
     ("key", "text", "fix"),
     [
         ("run.timeout", "0s", "like 90s"),
+        ("run.timeout", "1 30m", "like 90s"),
+        ("run.cpu", "1 6", "like 4"),
         ("run.memory", "16", "with its unit"),
         ("run.cpu", "nan", "like 4"),
         ("run.nodes", "0", "from 1 to 256"),
@@ -121,6 +123,12 @@ def test_a_rotated_repo_token_is_the_same_run():
         {"run.repo": "https://host/r?private_token=hunter2"},
         {"run.repo": "ssh://me:hunter2@host/r"},
         {"run.rpeo": "https://me:hunter2@host/r"},
+        {"run.repo": "git+ssh://me:hunter2@host/r"},
+        {"run.repo": "https://me:a hunter2@host/r"},
+        {"run.repo": "https://me:hunter2/a@host/r"},
+        {"runs.env.repo": "https://me:hunter2@host/r"},
+        {"run.rpeo": "ssh://me:hunter2@host/r"},
+        {"run.rpeo": f"https://me:{'hunter2' * 400}@host/r"},
         {"secret.KEY": "hunter2"},
         {"secrets.1KEY": Secret("hunter2")},
         {"secrets": Secret("hunter2")},
@@ -132,6 +140,34 @@ def test_no_message_shows_a_secret(settings):
     said = mistakes(settings)
     assert "Fix:" in said
     assert "hunter2" not in said
+
+
+@pytest.mark.parametrize(
+    "url", ["https://me@host:8443/a@b.git", "ssh://git@host:22/r", "ssh://git@[::1]/r", "file:///a:b/c@d"]
+)
+def test_a_port_or_an_at_sign_in_the_path_is_no_password(url):
+    assert loaded({"run.repo": url}).config.run.repo == url
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("slurm.options.comment", "slurm.options.--Comment"),
+        ("sweep.byProfile.cpu.image", "sweep.byProfile.CPU.image"),
+    ],
+)
+def test_two_spellings_of_a_name_are_one_key(keys):
+    assert "also set to 'a'" in mistakes(dict(zip(keys, "ab", strict=True)))
+
+
+def test_tags_merges_and_words_like_null_stay_text(tmp_path):
+    (tmp_path / "s.yaml").write_text(
+        "base: &base {A: x, B: x}\n"
+        "deep: {er: {still: {down: &own {<<: *base, A: !!float 1.10, NULL: <<}}}}\n"
+        "config: {run.env: {<<: *own}}\n"
+    )
+    env = loaded(sources.from_file(tmp_path / "s.yaml", "trainstack")).config.run.env
+    assert env == {"A": "1.10", "B": "x", "NULL": "<<"}
 
 
 CLEAN = "config:\n  trainstack:run:\n    repo: a/b\n    ref: 0123456\n  other:key: x\n"
@@ -159,9 +195,13 @@ def test_a_stack_file_reads_the_same_however_it_was_saved(tmp_path, data):
         ("config: [\n", "not valid YAML"),
         ("- a\n", "not a mapping"),
         ("a: " + "[" * 5000, "nested more than 20 deep"),
-        ("#" * (2 << 20), "larger than 1 MiB"),
+        ("a: !!binary aGk=\n", "line 1 has a YAML tag"),
+        ("a: {{b}}\n", "line 1 has a key that is not text"),
+        ("a:\n\tb: c\n", "at line 2, use spaces instead of tabs"),
+        ("a: b\nc:\xa0d\ne: f\n", "at line 2, replace the no-break space"),
+        ("```yaml\na: b\n```\n", "at line 1, remove the ```"),
     ],
-    ids=range(5),
+    ids=range(9),
 )
 def test_a_broken_file_is_refused(tmp_path, text, said):
     (tmp_path / "s.yaml").write_text(text)

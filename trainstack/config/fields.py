@@ -1,5 +1,6 @@
 """The types of config and profile values. Each reads text and explains what it refuses."""
 
+import json
 import posixpath
 import re
 import shlex
@@ -15,6 +16,9 @@ from ..runner.script import VARIABLES
 from .sources import decode
 
 MAX_TEXT = 32 << 10
+MAX_LINE = 2048
+MAX_ITEMS = 1000
+NOT_UNICODE = "[\ud800-\udfff]"
 
 
 def key(meaning: str, default: object = None, otherwise: str = "", **options: Any) -> Any:
@@ -48,17 +52,26 @@ def one_of(*choices: str) -> BeforeValidator:
 
 def shaped(pattern: str, what: str, fix: str, tidy: Callable[[str], str] = str.strip) -> AfterValidator:
     def check(value: str) -> str:
-        if len(value) > 2048 or not re.fullmatch(pattern, tidy(value)):
+        if len(_text(value)) > MAX_LINE:
+            raise InvalidError(f"longer than {MAX_LINE:,} characters", "shorten it.")
+        if not re.fullmatch(pattern, tidy(value)):
             raise InvalidError(f"not {what}", fix)
         return tidy(value)
 
     return AfterValidator(check)
 
 
+def stored_size(text: str) -> int:
+    """Bytes in a run's record, which is JSON: there a quote takes two, and a control character up to six."""
+    return len(json.dumps(text, ensure_ascii=False).encode(errors="replace")) - 2
+
+
 def _text(value: str) -> str:
     if "\0" in value:
         raise InvalidError("holds a NUL character", "remove it.")
-    if len(value.encode(errors="replace")) > MAX_TEXT:
+    if re.search(NOT_UNICODE, value):
+        raise InvalidError("not valid Unicode", "write it in UTF-8, without escapes like \\ud800.")
+    if stored_size(value) > MAX_TEXT:
         raise InvalidError("longer than 32 KiB", "put it in a file in the repo.")
     return value
 
@@ -85,11 +98,17 @@ def _variable(name: str) -> str:
     return name
 
 
-def _items(value: object) -> object:
+def _items(value: object) -> tuple[str, ...]:
     items = value.split(",") if isinstance(value, str) else value
     if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
         raise InvalidError("not a list of names", "separate the names with commas.")
     return tuple(dict.fromkeys(item.strip() for item in items if item.strip()))
+
+
+def _names(value: object) -> tuple[str, ...]:
+    if len(items := _items(value)) > MAX_ITEMS:
+        raise InvalidError(f"more than {MAX_ITEMS:,} items", "list fewer.")
+    return items
 
 
 def _pairs(value: object, prefix: str = "") -> str:
@@ -113,8 +132,9 @@ def lower(value: str) -> str:
 
 
 LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+DOMAIN = rf"{LABEL}(\.{LABEL})*"
 NAME_FIX = "use lower-case letters, digits and dashes."
-AS_LIST = BeforeValidator(_items)
+AS_LIST = BeforeValidator(_names)
 
 Axis = Annotated[tuple[str, ...], BeforeValidator(_axis)]
 Boolean = Annotated[bool, BeforeValidator(units.boolean)]
@@ -134,7 +154,7 @@ Word = Annotated[
 Lower = Annotated[str, shaped(r"\w[\w.-]*", "a name", "use letters, digits, dots and dashes.", lower)]
 Image = Annotated[str, shaped(r"[\w/][\w./:@#+-]*", "an image", "write it like pytorch/pytorch:TAG.")]
 Label = Annotated[str, shaped(LABEL, "a Kubernetes name", NAME_FIX, lower)]
-ObjectName = Annotated[str, shaped(rf"{LABEL}(\.{LABEL})*", "a Kubernetes name", NAME_FIX, lower)]
+ObjectName = Annotated[str, shaped(rf"(?!.{{254}}){DOMAIN}", "a Kubernetes name", NAME_FIX, lower)]
 
 
 def explain(error: ValidationError) -> list[tuple[tuple[str, ...], InvalidError]]:
@@ -144,7 +164,6 @@ def explain(error: ValidationError) -> list[tuple[tuple[str, ...], InvalidError]
         cause: Any = detail.get("ctx", {}).get("error")
         if not isinstance(cause, InvalidError):
             cause = InvalidError(detail["msg"].lower(), "see the reference for this key.")
-        found.append(
-            (tuple(part for part in detail["loc"] if isinstance(part, str) and part != "[key]"), cause)
-        )
+        path = detail["loc"][:-1] if detail["loc"][-1:] == ("[key]",) else detail["loc"]
+        found.append((tuple(part for part in path if isinstance(part, str)), cause))
     return found

@@ -1,13 +1,17 @@
 """Brings flat, nested and mixed keys into one form, guided by the models."""
 
+import contextlib
 import json
+import re
 import types
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from ..errors import Findings, nearest
+from ..errors import Findings, InvalidError, nearest
+from .fields import NOT_UNICODE
 from .models import StackConfig
 from .sources import Retyped, Secret, decode
 
@@ -24,7 +28,9 @@ PLACEHOLDERS = {
     "options": "<option>",
     "priorities": "<name>",
 }
+NAMED_SECTIONS = (("runs",), ("sweep", "byProfile"), ("quota", "teams"))
 MAX_KEYS = 5000
+MOST_SUGGESTIONS = 50  # each takes milliseconds
 
 
 def bare(annotation: Any) -> Any:
@@ -33,6 +39,7 @@ def bare(annotation: Any) -> Any:
     return annotation
 
 
+@cache
 def fields_of(kind: Any) -> dict[str, Any]:
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         return {field.alias or name: bare(field.annotation) for name, field in kind.model_fields.items()}
@@ -58,6 +65,19 @@ def known_keys(kind: Any = StackConfig, key: Key = ()) -> Iterator[str]:
         yield ".".join(key)
 
 
+def is_variable(key: Key) -> bool:
+    """Of a run's environment, and not a key of a run whose id is `env`."""
+    return key[-2:-1] == ("env",) and key[:-2] not in NAMED_SECTIONS
+
+
+def _entry(kind: Any, name: str) -> str:
+    """A name in a mapping as it will be read, so that two spellings of it are one key."""
+    with contextlib.suppress(InvalidError):  # which validation reports
+        for validator in get_args(get_args(kind)[0])[1:]:
+            name = validator.func(name)
+    return name
+
+
 def _shown(key: Key, value: object) -> str | None:
     if isinstance(value, Retyped):
         value = value.text
@@ -65,41 +85,35 @@ def _shown(key: Key, value: object) -> str | None:
     return value if isinstance(value, str) and not hidden else None
 
 
-def _is_small(value: object) -> bool:
-    """YAML's aliases can make a short file into a vast list."""
-    left, budget = [value], 20 * MAX_KEYS
-    while left and (budget := budget - 1):
-        item = left.pop()
-        left += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
-    return not left
-
-
 class _Flattener:
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
         self.values: dict[Key, Value] = {}
         self.budget = MAX_KEYS
+        self.suggestions = MOST_SUGGESTIONS
 
     def refuse(self, key: Key, value: object, what: str, fix: str) -> None:
         self.findings.add(".".join(key), _shown(key, value), what, fix)
 
     def section(self, key: Key, kind: Any, content: Mapping[Any, Any]) -> None:
         for name, value in content.items():
-            self.budget -= 1
+            parts = [part.strip() for part in str(name).split(".")]
             if self.budget < 0:
-                self.findings.add(
-                    "config", None, f"more than {MAX_KEYS} keys", "split it into several stacks."
-                )
                 return
-            self.descend(key, kind, [part.strip() for part in str(name).split(".")], value)
+            before = self.budget
+            if re.search(NOT_UNICODE, str(name)):
+                self.refuse((*key, *parts), None, "a key that is not valid Unicode", "write it in UTF-8.")
+            else:
+                self.descend(key, kind, parts, value)
+            self.budget -= self.budget == before  # a group counts as the keys in it
 
     def descend(self, key: Key, kind: Any, parts: list[str], value: Any) -> None:
         for index, part in enumerate(parts):
             if get_origin(kind) is dict:
-                kind = bare(get_args(kind)[1])
-                if not _is_section(kind):
-                    return self.leaf((*key, ".".join(parts[index:])), kind, value)
-                key = (*key, part)
+                inner = bare(get_args(kind)[1])
+                if not _is_section(inner):
+                    return self.leaf((*key, _entry(kind, ".".join(parts[index:]))), inner, value)
+                key, kind = (*key, _entry(kind, part)), inner
                 continue
             name = next((name for name in fields_of(kind) if _plain(name) == _plain(part)), None)
             if name is None:
@@ -122,6 +136,9 @@ class _Flattener:
     def unknown(self, key: Key, kind: Any, rest: list[str], value: Any) -> None:
         typed = (*key, *rest)
         remove = f"pulumi config rm {'.'.join(typed)}"
+        self.suggestions -= 1
+        if self.suggestions < 0:
+            return self.refuse(typed, value, "unknown key", f"remove it ({remove}).")
         sibling = nearest(rest[0], fields_of(kind))
         match = ".".join((*key, sibling, *rest[1:])) if sibling else nearest(".".join(typed), known_keys())
         fix = f"did you mean {match}? Remove this one ({remove})." if match else f"remove it ({remove})."
@@ -138,16 +155,24 @@ class _Flattener:
             value = value.text
         if isinstance(value, bool):
             value = str(value).lower()
-        if get_origin(kind) is tuple and key[0] == "sweep":
-            value = json.dumps(value) if isinstance(value, list) and _is_small(value) else value
-        elif get_origin(kind) is tuple and isinstance(value, str):
+        if get_origin(kind) is tuple and isinstance(value, str) and isinstance(decode(value), list):
             value = decode(value)
+        if (
+            isinstance(value, list)
+            and get_origin(kind) is tuple
+            and key[0] == "sweep"
+            and key[1] != "byProfile"
+        ):
+            if key[1] != "exclude" and any(isinstance(item, dict) for item in value):
+                fix = "put that item in quotes; a secret belongs in secrets.<VAR>."
+                return self.refuse(key, None, "a mapping or a secret among an axis's values", fix)
+            value = json.dumps(value)
         if isinstance(value, list) and get_origin(kind) is tuple and all(isinstance(v, str) for v in value):
             value = ",".join(value)
         if not isinstance(value, str | Secret | None):
             return self.refuse(key, None, "a list or mapping where text belongs", "put the value in quotes.")
         if value is None or (isinstance(value, str) and not value.strip()):
-            if key[-2:-1] != ("env",):
+            if not is_variable(key):
                 return None
             value = value or ""
         earlier = self.values.setdefault(key, value)
@@ -165,4 +190,7 @@ class _Flattener:
 def flatten(settings: Mapping[str, Any], findings: Findings) -> dict[Key, Value]:
     flattener = _Flattener(findings)
     flattener.section((), StackConfig, settings)
+    if flattener.budget < 0:
+        findings.add("config", None, f"more than {MAX_KEYS:,} keys", "split it into several stacks.")
+        return {}
     return flattener.values

@@ -1,24 +1,31 @@
 """Validates a stack's settings, and works out which runs they ask for."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from pydantic import ValidationError
 
 from ..errors import Findings
 from ..identity import MAIN_RUN
 from .fields import explain
-from .keys import Key, Value, flatten
+from .keys import Key, Value, flatten, is_variable
 from .models import RunConfig, StackConfig
 from .roles import check_role
 from .sources import Secret
 
-TOKEN_LIKE = re.compile(r".*:.+|(gh[a-z]_|github_pat_|glpat-|hf_).*|.{24,}")
+TOKEN_LIKE = re.compile(r"(?s).*:.+|(gh[a-z]_|github_pat_|glpat-|hf_).*|.{24,}")
 SETTINGS = ("exclude", "parallel", "budget", "rerun", "by_profile")  # of a sweep; its other keys are axes
-URL_WITH_USER = re.compile(r"(?i)(https?://)([^/]*)@(.*)")
+URL_WITH_USER = re.compile(r"(?is)(https?://)([^/]*)@(.*)")
+EXPOSING = re.compile(
+    r"(?is)https?://[^?]*\?"  # a query
+    r"|(?!https?:)[\w+.-]+://[^/:]*:[^/]*@"  # a password that is not for HTTP
+    r"|[\w+.-]+://[^/:[]*:(?!\d*/)[^/#]*[/#].*@"  # a password whose / or # ends the host early
+)
+MAX_SECRETS = 64 << 10  # as the one JSON text that Secrets Manager holds
 
 
 @dataclass(frozen=True)
@@ -59,15 +66,21 @@ def _repo(name: str, value: Value, findings: Findings) -> tuple[str | None, str 
         findings.add(name, None, "a secret, which only Pulumi can decrypt", "use `pulumi preview --diff`.")
         return None, None
     match = URL_WITH_USER.fullmatch(text.strip())
-    if re.match(r"(?i)\s*(https?://[^?]*\?|(?!https?:)\w+://[^/@]*:[^/@]*@)", text):
-        fix = "give a token as https://USER:TOKEN@HOST/PATH, with --secret."
+    if EXPOSING.match(text.strip()):
+        fix = "give a token as https://USER:TOKEN@HOST/PATH, with --secret, and a / in it as %2F."
         findings.add(name, None, "the URL carries a query or password that git would expose", fix)
+        return None, None
+    try:
+        urlsplit(match[1] + match[3] if match else text if "://" in text else "")
+        text.encode()
+    except ValueError:
+        findings.add(name, None, "not a valid URL or path", "write it like https://HOST/PATH, in UTF-8.")
         return None, None
     if match and isinstance(value, Secret):
         return match[1] + match[3], unquote(match[2])
     if match and TOKEN_LIKE.fullmatch(match[2]):
         fix = f"leave it out, as your own git login is used; or run `pulumi config set --secret {name}`."
-        findings.add(name, text, "the URL holds a token in plain text", fix)
+        findings.add(name, f"{match[1]}[secret]@{match[3]}", "the URL holds a token in plain text", fix)
         return None, None
     return text, None
 
@@ -85,14 +98,14 @@ def _unwrap(values: dict[Key, Value], findings: Findings) -> tuple[dict[Key, str
         elif key == ("sweep", "repo") and isinstance(value, str):
             if all(_repo(name, url, findings)[0] for url in re.split(r'[,"\s]+', value) if url):
                 texts[key] = value
-        elif key[-1] == "repo" and key[-2] != "env" and (key[0] != "sweep" or isinstance(value, str)):
+        elif key[-1] == "repo" and not is_variable(key) and (key[0] != "sweep" or isinstance(value, str)):
             url, login = _repo(name, value, findings)
             if url:
                 texts[key] = url
             if login:
                 credentials[key[:-1]] = login
         elif isinstance(value, Secret):
-            variable = key[-1] if key[-2:-1] == ("env",) else "<VAR>"
+            variable = key[-1] if is_variable(key) else "<VAR>"
             fix = f"set it without --secret, or set secrets.{variable}, which jobs see as ${variable}."
             findings.add(name, None, "set with --secret, but its value goes into the job's spec", fix)
         else:
@@ -112,11 +125,25 @@ def _validate(texts: dict[Key, str], findings: Findings) -> StackConfig:
         try:
             return StackConfig.model_validate(nested)
         except ValidationError as error:
-            for key, cause in explain(error):
-                findings.add(
-                    ".".join(key), None if key[0] == "secrets" else texts.get(key), cause.what, cause.fix
-                )
-                texts = {other: text for other, text in texts.items() if other[: len(key)] != key}
+            wrong = explain(error)
+        for key, cause in wrong:
+            findings.add(
+                ".".join(key), None if key[0] == "secrets" else texts.get(key), cause.what, cause.fix
+            )
+        paths = {key for key, _ in wrong}
+        rest = {
+            key: text
+            for key, text in texts.items()
+            if not any(key[: length + 1] in paths for length in range(len(key)))
+        }
+        texts = rest if len(rest) < len(texts) else {}
+
+
+def _check_secrets(secrets: Mapping[str, str], findings: Findings) -> None:
+    if (size := len(json.dumps(secrets))) > MAX_SECRETS:
+        largest = max(secrets, key=lambda name: len(secrets[name]))
+        what = f"{size:,} bytes in all, and the limit is 64 KiB (the largest is secrets.{largest})"
+        findings.add("secrets", None, what, "keep bulky ones in a store that the script reads.")
 
 
 def _request(run_id: str, own: RunConfig, defaults: RunConfig, logins: Mapping[Key, str]) -> RunRequest:
@@ -139,6 +166,7 @@ def load(settings: Mapping[str, Any], findings: Findings) -> Loaded:
     texts, logins = _unwrap(flatten(settings, findings), findings)
     config = _validate(texts, findings)
     check_role(config, texts, findings)
+    _check_secrets(config.secrets, findings)
     requests, swept = [], None
     if config.role != "platform" and config.sweep.model_fields_set - set(SETTINGS):
         swept = _request(MAIN_RUN, config.run, config.defaults, logins)

@@ -35,12 +35,25 @@ class Retyped:
     read_as: str
 
 
+def _is_shallow(content: object) -> bool:
+    level = [content]
+    for _ in range(yamlfile.MAX_DEPTH):
+        groups = (
+            one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list)
+        )
+        level = [inner for group in groups for inner in group]
+    return not level
+
+
 def decode(text: str) -> Any:
     """The engine hands objects and lists over as JSON. Anything else is returned as it is."""
+    if text[:1] not in ("{", "["):
+        return text
     try:
-        return json.loads(text, parse_int=str, parse_float=str) if text[:1] in ("{", "[") else text
+        content = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
     except (ValueError, RecursionError):
         return text
+    return content if _is_shallow(content) else text
 
 
 def _ours(config: Mapping[str, Any], project: str) -> dict[str, Any]:
