@@ -2,9 +2,11 @@
 
 import itertools
 import math
+import operator
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 from pydantic import ValidationError
@@ -70,19 +72,22 @@ def _values(axes: Axes, findings: Findings) -> dict[str, dict[str, RunConfig]]:
     return parsed
 
 
-def _exclusion(
-    rule: str, values: dict[str, dict[str, RunConfig]], findings: Findings
-) -> dict[str, RunConfig]:
+def _meaning(config: RunConfig) -> str:
     """Values are compared as they are read, so 1h excludes 60m."""
+    return config.model_dump_json(exclude_unset=True)
+
+
+def _exclusion(rule: str, meanings: Mapping[str, Mapping[str, int]], findings: Findings) -> dict[str, str]:
     try:
         pairs = [word.partition("=") for word in shlex.split(rule)]
-        for axis, _, _ in (pair for pair in pairs if pair[0] not in values):
-            findings.add("sweep.exclude", rule, f"{axis} is no axis", suggest(axis, values))
+        for axis, _, _ in (pair for pair in pairs if pair[0] not in meanings):
+            findings.add("sweep.exclude", rule, f"{axis} is no axis", suggest(axis, meanings))
             return {}
-        wanted = {axis: _parse(axis, text) for axis, _, text in pairs}
+        given = {(axis, _meaning(_parse(axis, text))) for axis, _, text in pairs}
     except ValueError:
-        wanted = {}
-    if not wanted or any(one not in values[axis].values() for axis, one in wanted.items()):
+        given = set()
+    wanted = dict(given)
+    if not wanted or len(wanted) < len(given) or any(one not in meanings[axis] for axis, one in given):
         findings.add(
             "sweep.exclude",
             rule,
@@ -93,33 +98,54 @@ def _exclusion(
     return wanted
 
 
+def _combinations(
+    values: dict[str, dict[str, RunConfig]], exclude: Sequence[str], findings: Findings
+) -> Iterator[tuple[str, ...]]:
+    """The cross product, less what is excluded. Each rule is a bit, so that many cost no more than one."""
+    if not exclude:
+        return itertools.product(*values.values())
+    meanings = {axis: [_meaning(one) for one in values[axis].values()] for axis in values}
+    wanting = {axis: dict.fromkeys(meanings[axis], 0) for axis in values}
+    naming, every = dict.fromkeys(values, 0), 0
+    for index, rule in enumerate(exclude):
+        for axis, meaning in _exclusion(rule, wanting, findings).items():
+            wanting[axis][meaning] |= 1 << index
+            naming[axis] |= 1 << index
+            every |= 1 << index
+    allowed = ([wanting[axis][one] | ~naming[axis] for one in meanings[axis]] for axis in values)
+    matched = (reduce(operator.and_, bits, every) for bits in itertools.product(*allowed))
+    return itertools.compress(itertools.product(*values.values()), map(operator.not_, matched))
+
+
+def _refuse_size(axes: Axes, what: str, findings: Findings) -> list[Trial]:
+    sizes = " x ".join(
+        f"{len(axes[axis]):,} {axis}" for axis in sorted(axes, key=lambda one: -len(axes[one]))
+    )
+    findings.add("sweep", sizes, what, "use fewer values, or split it over several stacks.")
+    return []
+
+
 def expand(base: RunRequest, sweep: SweepConfig, axes: Axes, findings: Findings) -> list[Trial]:
     """`axes` are the sweep's, with globs expanded. The budget is the sweep's, so it is no part of a trial."""
+    for axis in (name for name, texts in axes_of(sweep).items() if not texts):
+        findings.add(
+            f"sweep.{axis}", None, "it has no values, so there is no trial", "add some, or remove it."
+        )
     count = math.prod(map(len, axes.values()))
-    too_many = (
-        "sweep",
-        None,
-        f"{count:,} combinations, and the limit is {MAX_TRIALS:,} trials",
-        "split it up.",
-    )
     if count > (MAX_COMBINATIONS if sweep.exclude else MAX_TRIALS):
-        findings.add(*too_many)
-        return []
+        shown = f"{count:,}" if count < 10**18 else f"about 10^{math.log10(count):.0f}"
+        before = f", out of {MAX_COMBINATIONS:,} before sweep.exclude" * bool(sweep.exclude)
+        what = f"{shown} combinations, and the limit is {MAX_TRIALS:,} trials{before}"
+        return _refuse_size(axes, what, findings)
     values = _values(axes, findings)
-    rules = list(filter(None, (_exclusion(rule, values, findings) for rule in sweep.exclude)))
-    banned = [
-        {axis: {text for text, one in values[axis].items() if one == rule[axis]} for axis in rule}
-        for rule in rules
-    ]
+    wanted = list(_combinations(values, sweep.exclude, findings))
+    if len(wanted) > MAX_TRIALS:
+        what = f"{len(wanted):,} combinations after sweep.exclude, and the limit is {MAX_TRIALS:,} trials"
+        return _refuse_size(axes, what, findings)
     trials: dict[str, Trial] = {}
     start, keys = base.config.model_copy(update={"budget": None}), {axis: f"sweep.{axis}" for axis in axes}
-    for texts in itertools.product(*values.values()):
+    for texts in wanted:
         chosen = dict(zip(axes, texts, strict=True))
-        if any(all(chosen[axis] in rule[axis] for axis in rule) for rule in banned):
-            continue
-        if len(trials) == MAX_TRIALS:
-            findings.add(*too_many)
-            return []
         profile = values["profile"][chosen["profile"]].profile if "profile" in axes else start.profile
         config, swept = start, keys
         if own := sweep.by_profile.get(profile):
