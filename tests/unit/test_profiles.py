@@ -92,12 +92,21 @@ def test_ordinary_variations_read_like_the_clean_file(tmp_path):
         ("instance_type: g6.xlarge\nmemory_allocatable: lots", 'memory_allocatable in .* = "lots"'),
         ("instance_type: g6.xlarge\nshared_memory_size: 16Gi", "not below the memory"),
         ("instance_type: g6.xlarge\nenv: [a]", "env in"),
+        ("instance_type: g6.xlarge\nenv: {A: []}", "env.A in"),
+        ("instance_type: g6.xlarge\nnodetier: aéb", "not a label's value"),
+        ("instance_type: g6.xlarge\nnode_selector: {-a/b: c}", "not a label's key"),
         ("", "does not say what hardware"),
     ],
 )
 def test_a_wrong_profile_says_what_to_change(tmp_path, text, said):
     with pytest.raises(ConfigError, match=said):
         profile_from(tmp_path, text)
+
+
+def test_a_files_name_must_do_as_a_label(tmp_path):
+    (tmp_path / "gpus copy.yaml").write_text("instance_type: g6.xlarge")
+    with pytest.raises(ConfigError, match="rename the file"):
+        read_profile(tmp_path / "gpus copy.yaml")
 
 
 def test_an_estimate_never_exceeds_a_known_machine():

@@ -1,5 +1,6 @@
 """A hardware profile: a file's settings, completed and checked against its machines."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,12 @@ from pydantic import ValidationError
 
 from .. import yamlfile
 from ..config.fields import explain
+from ..config.keys import MAX_KEYS
 from ..errors import Findings, suggest
 from ..identity import digest
 from ..units import show_cores, show_mebibytes
 from .instances import Machine, catalogue, estimated
-from .schema import HYDRA_SCRIPT, IGNORED, SYNONYMS, ProfileFile
+from .schema import HYDRA_SCRIPT, IGNORED, NAME, SYNONYMS, ProfileFile
 
 CPU_IMAGE = "python:3.12.11-slim-bookworm"
 GPU_IMAGE = "pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime"
@@ -79,9 +81,19 @@ class _Reader:
     def refuse(self, key: str, value: object, what: str, fix: str) -> None:
         self.findings.add(f"{self.typed_as.get(key, key)} in {self.path}", value, what, fix)
 
+    def content(self) -> dict[str, Any]:
+        content = yamlfile.load(self.path)
+        if sum(len(value) if isinstance(value, dict) else 1 for value in content.values()) > MAX_KEYS:
+            self.findings.add(str(self.path), None, f"more than {MAX_KEYS:,} keys", yamlfile.SMALLER)
+            self.findings.raise_problems()
+        if not re.fullmatch(NAME, self.path.stem):  # it labels the profile's nodes
+            fix = "rename the file, with up to 63 letters, digits, dots and dashes."
+            self.findings.add(str(self.path), None, "not a profile's name", fix)
+        return content
+
     def settings(self) -> dict[str, Any]:
         given: dict[str, Any] = {}
-        for typed, value in yamlfile.load(self.path).items():
+        for typed, value in self.content().items():
             key = typed.strip().lower().replace("-", "_")
             if key not in {*ProfileFile.model_fields, *SYNONYMS, *IGNORED}:
                 shown = value if isinstance(value, str) else None
@@ -95,7 +107,7 @@ class _Reader:
             elif key == "env" and isinstance(given.get(other), dict) and isinstance(settings[key], dict):
                 settings[key] = {**given[other], **settings[key]}
         if isinstance(settings.get("env"), dict):
-            settings["env"] = {name: value or "" for name, value in settings["env"].items()}
+            settings["env"] = {name: "" if one is None else one for name, one in settings["env"].items()}
             if settings["env"].pop("NVIDIA_VISIBLE_DEVICES", None) is not None:
                 self.warn("NVIDIA_VISIBLE_DEVICES is dropped, as it would expose GPUs that other runs hold.")
         return settings

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from ..config.fields import (
     AS_LIST,
+    DOMAIN,
     Cores,
     Dollars,
     Image,
@@ -20,9 +21,9 @@ from ..config.fields import (
 )
 from ..config.reference import Schema, document, schema_of
 
-NAME = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
+NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 LabelKey = Annotated[
-    str, shaped(rf"([a-z0-9.-]+/)?{NAME}", "a label's key", "write it like example.com/tier.")
+    str, shaped(rf"((?![^/]{{254}}){DOMAIN}/)?{NAME}", "a label's key", "write it like example.com/tier.")
 ]
 LabelValue = Annotated[str, shaped(NAME, "a label's value", "use up to 63 letters, digits, dots and dashes.")]
 Gpus = Annotated[int, whole(0, 64)]
