@@ -6,7 +6,8 @@ import os
 import posixpath
 import stat
 import tarfile
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import IO, Literal, cast
 
@@ -16,6 +17,19 @@ from ..runner.files import scratch_name
 MAX_BYTES = 1 << 30
 MAX_FILES = 100_000
 MODIFIED = 946_684_800  # the year 2000: tools that build zip files refuse dates before 1980
+LEAVE_OUT = "list data and outputs in .gitignore, and keep datasets in the data folder."
+
+
+def check_count(names: Collection[str]) -> None:
+    if len(names) > MAX_FILES:
+        ((folder, count),) = Counter(name[: name.find("/") + 1] or "./" for name in names).most_common(1)
+        raise InvalidError(f"more than {MAX_FILES:,} files of code ({count:,} are in {folder})", LEAVE_OUT)
+
+
+def check_size(sizes: Mapping[str, int]) -> None:
+    if sum(sizes.values()) > MAX_BYTES:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise InvalidError(f"more than 1 GiB of code (the largest file is {largest})", LEAVE_OUT)
 
 
 class _Hasher:
@@ -29,8 +43,9 @@ class _Hasher:
 
 
 def _members(root: Path, names: Iterable[str]) -> list[tarfile.TarInfo]:
-    members, total = [], 0
-    for name in sorted(set(names)):
+    members, listed = [], set(names)
+    check_count(listed)
+    for name in sorted(listed):
         try:
             found = os.lstat(root / name)
         except (FileNotFoundError, NotADirectoryError):
@@ -44,13 +59,7 @@ def _members(root: Path, names: Iterable[str]) -> list[tarfile.TarInfo]:
         else:
             continue
         members.append(member)
-        total += member.size
-        if total > MAX_BYTES or len(members) > MAX_FILES:
-            largest = max(members, key=lambda one: one.size)
-            raise InvalidError(
-                f"more than 1 GiB or {MAX_FILES:,} files of code (the largest so far is {largest.name})",
-                "list data and outputs in .gitignore, and keep datasets in the data folder.",
-            )
+    check_size({member.name: member.size for member in members})
     return members
 
 

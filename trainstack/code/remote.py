@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InvalidError, nearest
+from .archive import check_size
 from .git import Git, GitError
 
 
@@ -41,8 +42,8 @@ def pin(git: Git, url: str, ref: str | None, timeout: float = 120) -> Pin:
     raise UnknownRefError(f"no such branch or tag in {url}" if ref else f"{url} has no default branch", fix)
 
 
-def check_out(git: Git, url: str, pinned: Pin, folder: Path) -> str:
-    """Fill an empty folder, and return the full commit."""
+def check_out(git: Git, url: str, pinned: Pin, folder: Path, subfolder: str = "") -> str:
+    """Fill an empty folder, and return the full commit. Only `subfolder` is held to the size limit."""
     git.run("init", "-q", cwd=folder)
     git.run("remote", "add", "--", "origin", url, cwd=folder)
     if git.ask("fetch", "-q", "--depth=1", "origin", pinned.commit, cwd=folder) is None:
@@ -57,13 +58,27 @@ def check_out(git: Git, url: str, pinned: Pin, folder: Path) -> str:
         paths = git.run("submodule", "foreach", "-q", "--recursive", "pwd", cwd=folder)
         checkouts += map(Path, paths.splitlines())
     for checkout in checkouts:
-        _fetch_large_files(git, checkout)
+        _fetch_large_files(git, checkout, folder / subfolder)
     return commit
 
 
-def _fetch_large_files(git: Git, checkout: Path) -> None:
-    if not git.run("ls-files", ":(attr:filter=lfs)", cwd=checkout):
+def _announced_size(path: Path) -> int:
+    """What a Git LFS pointer says its file holds."""
+    if path.is_symlink() or not path.is_file():
+        return 0
+    with path.open("rb") as file:
+        match = re.search(rb"\noid sha256:\w+\nsize (\d+)\n", file.read(1024))
+    return int(match[1]) if match else 0
+
+
+def _fetch_large_files(git: Git, checkout: Path, packed: Path) -> None:
+    names = git.run("ls-files", "-z", ":(attr:filter=lfs)", cwd=checkout).split("\0")[:-1]
+    if not names:
         return
+    filters = ("--get-regexp", r"^lfs\.fetch(in|ex)clude$")  # with these, some stay pointers
+    if not any(git.ask("config", *where, *filters, cwd=checkout) for where in ((), ("--file=.lfsconfig",))):
+        wanted = (name for name in names if (checkout.resolve() / name).is_relative_to(packed.resolve()))
+        check_size({name: _announced_size(checkout / name) for name in wanted})
     try:
         git.run("lfs", "version", cwd=checkout)
     except GitError:

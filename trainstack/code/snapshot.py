@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+from .archive import check_count
 from .git import Git
 
 LIST = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
@@ -22,8 +23,9 @@ def list_files(git: Git, folder: Path) -> list[str]:
         with tempfile.TemporaryDirectory() as empty:  # an empty repo makes git apply the .gitignore files
             git.run("init", "-q", "--bare", empty)
             listing = git.run("--git-dir", empty, "--work-tree", ".", *LIST, cwd=folder)
-    names = []
-    for name in filter(None, listing.split("\0")):
+    names, listed = [], dict.fromkeys(filter(None, listing.split("\0")))
+    check_count(listed)
+    for name in listed:
         path = folder / name
         if not path.is_symlink() and (path / ".git").exists():  # a submodule, or a repo inside the repo
             names += [f"{name.rstrip('/')}/{inner}" for inner in list_files(git, path)]

@@ -68,7 +68,7 @@ def _check_out(git: Git, source: Source, pinned: remote.Pin) -> tuple[str, Path]
         (staging / known["archive"]).touch()
         return known["commit"], staging / known["archive"]
     with tempfile.TemporaryDirectory() as scratch:
-        commit = remote.check_out(git, source.url, pinned, Path(scratch))
+        commit = remote.check_out(git, source.url, pinned, Path(scratch), source.subfolder)
         root = Path(scratch, source.subfolder)
         if not root.is_dir():
             raise remote.UnknownRefError(f"it has no folder {source.subfolder}", "use a ref that has.")
@@ -84,8 +84,8 @@ def stage(repo: str, ref: str | None, credentials: str | None, base: Path) -> tu
     commit: str | None
     try:
         if source.folder:
-            ref, commit, modified = snapshot.position(git, source.folder)
             path = archive.pack(source.folder, snapshot.list_files(git, source.folder), staging_folder())
+            ref, commit, modified = snapshot.position(git, source.folder)
         else:
             pinned = remote.pin(git, source.url, ref)
             ref, modified = pinned.ref, False
