@@ -10,7 +10,7 @@ from pathlib import Path
 from ..units import show_seconds
 from .table import LOWER_IS_BETTER, Report
 
-NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
 
 
 def cell(column: str, value: object) -> str:

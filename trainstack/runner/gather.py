@@ -9,9 +9,9 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 POINTS = 100  # kept of each curve, and up to twice as many
 MOST_KEYS = 50
@@ -28,6 +28,11 @@ def _finite(text: str) -> float:
 
 def _is_number(value: object) -> bool:
     return isinstance(value, (int, float)) and not isinstance(value, bool) and abs(value) < 1e300
+
+
+def _storable(key: str) -> str:
+    """Without halves of surrogate pairs, which JSON allows and UTF-8 does not."""
+    return key.encode(errors="replace").decode()
 
 
 def summarise(lines: Iterable[bytes]) -> dict[str, Any]:
@@ -59,25 +64,36 @@ def summarise(lines: Iterable[bytes]) -> dict[str, Any]:
         curve += [last[key]] * (curve[-1] is not last[key])
     curves = {key: curve for key, curve in curves.items() if key not in STEPS and len(curve) > 1}
     return {
-        "last": {key: point[1] for key, point in last.items()},
-        "curves": curves,
+        "last": {_storable(key): point[1] for key, point in last.items()},
+        "curves": {_storable(key): curve for key, curve in curves.items()},
         "skipped": count,
         "lines": skipped,
     }
 
 
+def _lines(file: BinaryIO) -> Iterator[bytes]:
+    """A line that is too long counts as one line, and is no JSON."""
+    while line := file.readline(LONGEST_LINE + 1):
+        rest = line
+        while rest and not rest.endswith(b"\n"):
+            rest = file.readline(LONGEST_LINE)
+            line = b"too long" if rest else line
+        yield line
+
+
 def _metrics(folder: Path, curves: bool) -> dict[str, Any]:
     try:
         with (folder / "metrics.jsonl").open("rb") as file:
-            found = summarise(iter(lambda: file.readline(LONGEST_LINE), b""))
+            found = summarise(_lines(file))
     except FileNotFoundError:
         found = summarise([])
     return found if curves else {**found, "curves": {}}
 
 
 def _tail(folder: Path, lines: int) -> str:
+    attempts = {path: path.stem.partition("attempt-")[2] for path in folder.glob("logs/node-0.attempt-*.log")}
     logs = sorted(
-        folder.glob("logs/node-0.attempt-*.log"), key=lambda path: int(path.stem.rpartition("-")[2])
+        (path for path in attempts if attempts[path].isdecimal()), key=lambda path: int(attempts[path])
     )
     if not (logs and lines):
         return ""
