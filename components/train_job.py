@@ -1,5 +1,6 @@
 """One run: a Kubeflow TrainJob on Kubernetes, a Batch job, or a detached process on `local`."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -92,6 +93,11 @@ class TrainJob(pulumi.ComponentResource):
                 live = None if launch.new or not target.exists else target.api.get(kind, launch.receipt.name)
             return live or (render(launch.spec) if launch.spec and launch.to_submit else None)
 
+        async def once_known(runtime_name: str) -> str:
+            if launch.spec and launch.to_submit and not pulumi.runtime.is_dry_run():
+                await asyncio.to_thread(target.await_runtime, launch.spec)
+            return runtime_name
+
         declared = [handle]
         job = manifest(kinds.TRAIN_JOB, manifests.train_job)
         if found := manifest(kinds.RUNTIME, manifests.runtime):
@@ -99,7 +105,8 @@ class TrainJob(pulumi.ComponentResource):
             runtime = Runtime(name, RuntimeArgs(found), order)
             declared.append(runtime)
             if job:
-                job["spec"]["runtimeRef"]["name"] = runtime.runtime_name
+                known: pulumi.Output[str] = runtime.runtime_name.apply(once_known)
+                job["spec"]["runtimeRef"]["name"] = known
         if job:
             order = pulumi.ResourceOptions(parent=self, depends_on=[*declared])
             declared.append(declare_for_run(name, job, order))

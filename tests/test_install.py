@@ -68,7 +68,8 @@ def test_init_and_the_three_lines(tmp_path, monkeypatch, source, origin):
     assert not list((tmp_path / "pulumi-home").glob("plugins/*"))
     for pattern in ("stacks/Pulumi.example-*", "schemas/*.json", "examples/*/*.*"):
         copied, shipped = (
-            {path.relative_to(root) for path in root.glob(pattern)} for root in (tmp_path / "my project", ROOT)
+            {path.relative_to(root) for path in root.glob(pattern)}
+            for root in (tmp_path / "my project", ROOT)
         )
         assert copied == shipped != set()
 

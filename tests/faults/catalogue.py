@@ -52,6 +52,17 @@ def _repeat(stack, verb):
         stack.pulumi(verb, "--yes", "--skip-preview")
 
 
+def _through_outage(victim, verb, down):
+    """If the command fails, repeating it is enough."""
+    engine = _midway(victim, verb, 0.7)
+    with down():
+        time.sleep(victim.chance.uniform(0, 3))
+    code, said = harm.outcome(engine)
+    if code:
+        assert "Traceback" not in said, said
+        victim.stack.pulumi(verb, "--yes", "--skip-preview")
+
+
 def _says(said, pattern):
     assert re.search(pattern, said), said
     assert "Traceback" not in said, said
@@ -82,13 +93,7 @@ def two_ups_at_once(victim):
 
 @outage_fault(LAUNCH)
 def down_in_up(victim, down):
-    engine = _midway(victim, "up", 0.8)
-    with down():
-        time.sleep(victim.chance.uniform(0, 3))
-    code, said = harm.outcome(engine)
-    if code:
-        assert "Traceback" not in said, said
-        victim.stack.up()
+    _through_outage(victim, "up", down)
 
 
 @fault(LAUNCH, "local", "slurm")
@@ -219,13 +224,7 @@ def down_when_it_ends(victim, down):
 @outage_fault(END)
 def down_in_destroy(victim, down):
     victim.order("ignore_sigterm")
-    engine = _midway(victim, "destroy", 0.6)
-    with down():
-        time.sleep(victim.chance.uniform(0, 3))
-    code, said = harm.outcome(engine)
-    if code:
-        assert "Traceback" not in said, said
-        victim.stack.destroy()
+    _through_outage(victim, "destroy", down)
     _destroyed(victim)
 
 

@@ -99,7 +99,7 @@ def full(folder):
 
 
 @contextlib.contextmanager
-def _stopped(name, stop, ready, own_flags=()):
+def _stopped(name, stop, ready=("true",), own_flags=()):
     """One of the bed's daemons. The bed's PID namespace shows no other by that name."""
     assert "TESTBED_STATE" in os.environ
     found = [one for one in psutil.process_iter(["name"]) if one.info["name"] == name and not _is_gone(one)]
@@ -127,8 +127,12 @@ def _is_gone(process):
         return True
 
 
+@contextlib.contextmanager
 def api_server_down():
-    return _stopped("kube-apiserver", psutil.Process.kill, ["kubectl", "get", "--raw=/readyz"])
+    """Its controllers restart with it, as they would take minutes to try it again."""
+    kill, ready = psutil.Process.kill, ["kubectl", "get", "--raw=/readyz"]
+    with _stopped("kube-controller-manager", kill), _stopped("kube-scheduler", kill), _stopped("kube-apiserver", kill, ready):
+        yield
 
 
 def slurmctld_down():

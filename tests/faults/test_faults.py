@@ -27,8 +27,7 @@ def test_no_fault_duplicates_orphans_loses_or_misreports_a_run(stack, repo, requ
         shuffled({k: v for k, v in phase[stack.target].items() if only in k} or phase[stack.target], chance)
         for phase in (LAUNCH, LIVE, END)
     ]
-    with harm.small_disk(stack.runs.parent):
-        victim = Victim(stack, repo, chance)
+    with harm.small_disk(stack.runs.parent), Victim(stack, repo, chance) as victim:
         while hits.total() < wanted:
             victim.ask_for_a_run()
             for deck in decks:

@@ -19,6 +19,15 @@ class Victim:
         stack.set({"defaults.repo": repo.url, "defaults.script": "train.py", "defaults.grace": "2s"})
         stack.up()
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        """The run folders go with their disk, so a failure shows what the last one held."""
+        folder = self.stack.runs / str(self.name)
+        for path in sorted([*folder.glob("logs/*"), *folder.glob("attempts/*/*/*")]) if failure else ():
+            print(path.relative_to(folder), path.read_bytes()[-1000:])
+
     @property
     def checkpoints(self):
         return self.stack.checkpoints(self.name)

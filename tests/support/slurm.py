@@ -45,7 +45,9 @@ class SlurmStack(Stack):
         (runner,) = (
             one
             for one in own
-            if one.cmdline()[-3:-2] == ["slurm"] and one.environ()["SLURM_PROCID"] == str(rank)
+            if one.cmdline()[-3:-2] == ["slurm"]
+            and one.environ()["SLURM_PROCID"] == str(rank)
+            and one.parent().cmdline() == one.cmdline()  # which guards it
         )
         return runner
 

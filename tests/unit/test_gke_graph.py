@@ -4,14 +4,13 @@ import importlib.util
 import json
 
 import pytest
-from support.graph import Graph, login_commands
+from support.graph import Graph
 from support.repos import ROOT
 from support.runs import make_spec, try_spec
 from support.waiting import until
 
 from testbed import images
 from trainstack.errors import ConfigError, TrainstackError
-from trainstack.gcp import google
 from trainstack.launch.receipt import Receipt
 from trainstack.spec import Location
 from trainstack.targets import open_target
@@ -21,24 +20,6 @@ pytestmark = pytest.mark.long
 GKE = {"target": "kubernetes", "kubernetes.cluster": "gke", "gcp.project": "lab-1", "gcp.name": "lab"}
 
 
-@pytest.fixture
-def project(monkeypatch, tmp_path):
-    """What Google has, by the end of its URL."""
-    gpus = {f"zones/{zone}": {"acceleratorTypes": []} for zone in ("us-central1-b", "europe-west4-a")}
-    found = {
-        "/regions/us-central1": {"zones": ["https://x/us-central1-b", "https://x/us-central1-a"]},
-        "/acceleratorTypes": {"items": gpus | {"zones/us-central1-a": {"warning": {}}}},
-    }
-
-    def request(method, url, body=None, **query):
-        assert method == "GET"
-        return next((json.dumps(found[end]).encode() for end in found if url.endswith(end)), None)
-
-    monkeypatch.setattr(google, "request", request)
-    login_commands(monkeypatch, tmp_path)
-    return found
-
-
 def receipt(graph):
     site = graph.site
     return Receipt.parse(
@@ -46,7 +27,7 @@ def receipt(graph):
     )
 
 
-def test_pools_scale_from_zero_and_outlive_the_platform(project, tmp_path):
+def test_pools_scale_from_zero_and_outlive_the_platform(google_project, tmp_path):
     found = Graph(tmp_path, GKE)
     pools = {one.name: one for one in found.all("NodePool")}
     system = pools.pop("trainstack-system")
@@ -80,7 +61,7 @@ def test_pools_scale_from_zero_and_outlive_the_platform(project, tmp_path):
     assert all(found.outlives(found.one("Job"), claim) for claim in found.all("PersistentVolumeClaim"))
 
 
-def test_data_is_retained_and_found_again_and_an_edit_replaces_nothing(project, tmp_path):
+def test_data_is_retained_and_found_again_and_an_edit_replaces_nothing(google_project, tmp_path):
     first = Graph(tmp_path, GKE | {"profiles": "gpus"}, secrets={"KEY": "canary-value"})
     assert {"Instance", "Bucket", "Network"} <= first.retained()
     assert not {"Cluster", "NodePool", "RouterNat"} & first.retained()
@@ -91,8 +72,8 @@ def test_data_is_retained_and_found_again_and_an_edit_replaces_nothing(project, 
         "name": "projects/lab-1/locations/us-central1-b/instances/x",
         "networks": [{"ipAddresses": ["10.7.0.2"]}],
     }
-    project["/instances"] = {"instances": [server, server | labels]}
-    project |= {f"/b/{first.one('Bucket').inputs['name']}": labels, "/networks/trainstack-lab": {}}
+    google_project["/instances"] = {"instances": [server, server | labels]}
+    google_project |= {f"/b/{first.one('Bucket').inputs['name']}": labels, "/networks/trainstack-lab": {}}
     edited = Graph(tmp_path, GKE | {"profiles": "gpus,a100"}, receipt(first), {"KEY": "canary-value"})
     assert first.snapshot().items() < edited.snapshot().items()
 
@@ -106,9 +87,9 @@ def test_data_is_retained_and_found_again_and_an_edit_replaces_nothing(project, 
     ]
 
 
-def test_what_gke_lacks_is_named(project, tmp_path, monkeypatch):
+def test_what_gke_lacks_is_named(google_project, tmp_path, monkeypatch):
     assert "no equivalent on GKE" in str(*try_spec(tmp_path, GKE, command="x", profile="gpul")[1].problems)
-    project["/acceleratorTypes"] = {}
+    google_project["/acceleratorTypes"] = {}
     with pytest.raises(ConfigError, match="us-central1 has no nvidia-l4"):
         Graph(tmp_path, GKE)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
@@ -129,7 +110,9 @@ def test_one_run_moves_between_eks_and_gke(tmp_path, profile):
 
 
 @pytest.mark.bed
-def test_a_run_rendered_for_gke_trains_on_a_node_labelled_as_its_pool(cluster, kube, tmp_path, project):
+def test_a_run_rendered_for_gke_trains_on_a_node_labelled_as_its_pool(
+    cluster, kube, tmp_path, google_project
+):
     settings = GKE | {"kubernetes.namespace": cluster.namespace}
     declared = Graph(tmp_path, settings)
     cluster.up()

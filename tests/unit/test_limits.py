@@ -99,7 +99,7 @@ def test_the_secrets_together():
 
 def test_the_largest_run_fits_every_targets_store(tmp_path):
     quotes = '"' * ((16 << 10) - 3)
-    run = {"command": quotes, "setup": quotes, **{f"env.{name}": quotes for name in "ABC"}}
+    run = {"command": quotes, "setup": quotes, **{f"env.{name}": quotes for name in "AB"}}
     spec, _ = make_spec(tmp_path, {"target": "kubernetes"}, **run)
     stored = sum(len(text.encode()) for text in new_record(spec).values())
     runner = sum(map(len, manifests.runner_files().values()))
@@ -233,3 +233,8 @@ def test_a_metrics_line_that_is_too_long_is_one_skipped_line(tmp_path):
     (tmp_path / "metrics.jsonl").write_bytes(b"\n".join(lines))
     found = gather._metrics(tmp_path, curves=False)
     assert (found["last"], found["lines"]) == ({"a": 1}, [2, 3, 4])
+
+
+def test_the_environment_counts_as_it_is_stored(tmp_path):
+    env = {f"env.V{number}": "\x01" * 5000 for number in range(3)}
+    assert "more than 64 KiB" in said(try_spec(tmp_path, command="true", **env)[1])

@@ -4,7 +4,7 @@ from trainstack.config.load import load
 from trainstack.errors import Findings
 from trainstack.launch.cost import worst_case
 from trainstack.launch.site import find_site
-from trainstack.launch.sweep_plan import resolve_trials, trials_of
+from trainstack.launch.sweep_plan import _matches, resolve_trials, trials_of
 from trainstack.project import Project
 
 
@@ -68,3 +68,19 @@ def test_mistakes_name_their_key(tmp_path, settings, said):
     found = specs(tmp_path, settings)[1]
     assert said in found
     assert "hunter2" not in found
+
+
+@pytest.mark.parametrize(
+    ("path", "pattern", "matches"),
+    [
+        ("work/a.py", "work/*.py", True),
+        ("work/deep/a.py", "work/*.py", False),
+        ("work/.a.py", "work/*.py", False),
+        ("a.py", "**/*.py", True),
+        ("work/deep/a.py", "work/**/*.py", True),
+        ("work/a.py", "work/**", False),
+        ("d/" * 30 + "a.py", "**/" * 40 + "b.py", False),
+    ],
+)
+def test_a_glob_matches_as_in_a_shell(path, pattern, matches):
+    assert _matches(path.split("/"), pattern.split("/")) == matches

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..code.archive import Contents
 from ..code.remote import UnknownRefError
+from ..config.fields import stored_size
 from ..config.load import RunRequest
 from ..errors import Findings, InvalidError, nearest
 from ..hardware.profile import Profile
@@ -87,7 +88,7 @@ def _stage(request: RunRequest, profile: Profile | None, site: Site, findings: F
 
 def _environment(request: RunRequest, profile: Profile, findings: Findings) -> dict[str, str]:
     env = {**profile.env, **request.config.env}
-    if sum(len(name) + len(value.encode(errors="replace")) for name, value in env.items()) > MAX_ENV:
+    if sum(len(name) + stored_size(value) for name, value in env.items()) > MAX_ENV:
         findings.add(
             request.key("env"), None, "more than 64 KiB in all", "move bulky values to a file in the repo."
         )

@@ -33,12 +33,14 @@ class SweepPlan:
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:
     """As in a shell, * stops at a slash and skips dot files, and ** is any number of folders."""
-    if pattern[:1] == ["**"]:
-        return any(_matches(parts[skip:], pattern[1:]) for skip in range(len(parts)))
-    if not (parts and pattern):
-        return not (parts or pattern)
-    hidden = parts[0].startswith(".") and not pattern[0].startswith(".")
-    return not hidden and fnmatch.fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+    reached = {0}  # how many of the parts the pattern so far can have used
+    for word in pattern:
+        if word == "**":
+            reached = set(range(min(reached, default=len(parts)), len(parts)))
+            continue
+        fitting = (at for at in reached if at < len(parts) and fnmatch.fnmatchcase(parts[at], word))
+        reached = {at + 1 for at in fitting if word.startswith(".") or not parts[at].startswith(".")}
+    return len(parts) in reached
 
 
 def _scripts(base: RunRequest, axes: Axes, pinned: Axes, site: Site, findings: Findings) -> Axes:

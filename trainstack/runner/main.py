@@ -125,4 +125,8 @@ def main() -> int:
     from .node import Node
 
     spec, host = _find_host([mode, *words])
+    if mode == "slurm":  # without cgroups, Slurm loses track of a process whose parent has died
+        from .processes import guard
+
+        guard(spec["grace"])
     return _run_ray_pod(spec) if (mode, spec["framework"]) == ("pod", "ray") else Node(spec, host).run()

@@ -106,3 +106,17 @@ def free_ports(count: int) -> list[int]:
         for probe in sockets:
             probe.bind(("", 0))
         return [int(probe.getsockname()[1]) for probe in sockets]
+
+
+def guard(grace: float) -> None:
+    """Returns in a child. This process stays, to end what that leaves behind if it is killed."""
+    adopt_orphans()
+    child = os.fork()
+    if child:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, signal.SIG_IGN)  # the scheduler sends them to the child too
+        children = Children()
+        while children.reap() and child not in children.exit_codes:
+            children.pause(1)
+        children.stop(grace)
+        os._exit(children.exit_codes[child])

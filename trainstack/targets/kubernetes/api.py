@@ -116,9 +116,10 @@ class Api:
                 break
         return found
 
-    def create(self, kind: Kind, body: Json) -> bool:
+    def create(self, kind: Kind, body: Json, dry_run: bool = False) -> bool:
         """False if it exists already."""
-        return self._call("post", self._path(kind), body, expect=409) is not None
+        options = {"dry_run": "All"} if dry_run else {}
+        return self._call("post", self._path(kind), body, 409, **options) is not None
 
     def patch(self, kind: Kind, name: str, changes: Json) -> None:
         self._call("patch", self._path(kind, name), changes, content_type="application/merge-patch+json")

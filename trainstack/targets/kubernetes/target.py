@@ -1,6 +1,7 @@
 """The verbs of the `kubernetes` target. Pulumi itself creates a run's runtime and TrainJob."""
 
 import contextlib
+import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -25,6 +26,8 @@ from .sweeper import KubernetesSweeper
 if TYPE_CHECKING:
     from .api import Api
     from .claim import ClaimStore
+
+RUNTIME_PATIENCE = 120
 
 
 def _uses_ray(record: Json) -> bool:
@@ -96,15 +99,24 @@ class KubernetesTarget(Target):
     def launch_box(self, spec: RunSpec, archive: Path | None) -> None:
         self.submit(spec, archive, {})
         self.api.create(kinds.RUNTIME, manifests.runtime(spec))
-        for patience in reversed(range(20)):  # Trainer's webhook learns of the runtime a moment later
-            try:
-                self.api.create(kinds.TRAIN_JOB, manifests.train_job(spec))
-                break
-            except UnreachableError:
-                if not patience:
-                    raise
-                time.sleep(0.5)
+        self.await_runtime(spec)
+        self.api.create(kinds.TRAIN_JOB, manifests.train_job(spec))
         self.mark_submitted(spec.name)
+
+    def await_runtime(self, spec: RunSpec) -> None:
+        """Trainer learns of a runtime a moment late, and after the API server's restart a minute late.
+
+        Any other refusal is left for the real request to meet.
+        """
+        give_up = time.monotonic() + RUNTIME_PATIENCE
+        while time.monotonic() < give_up:
+            try:
+                self.api.create(kinds.TRAIN_JOB, manifests.train_job(spec), dry_run=True)
+            except UnreachableError as error:
+                if re.search(r"(?is)webhook.*runtime.*not found", str(error)):
+                    time.sleep(0.3)
+                    continue
+            return
 
     def mark_submitted(self, name: str) -> None:
         """From here on, a missing TrainJob has been deleted, and must not be made again."""

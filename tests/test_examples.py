@@ -1,0 +1,102 @@
+"""Every example stack previews: through the real CLI, or on Pulumi's mocks where it needs a cloud."""
+
+import json
+import logging
+import shutil
+
+import pulumi
+import pytest
+import yaml
+from support.graph import Mocks, login_commands
+from support.repos import ROOT
+from support.teams import Member, make_platform
+
+from components.update import declare
+
+IN_A_CLOUD = {
+    "batch": "1 x gpus",
+    "eks": "1 x gpus",
+    "gke": "1 x gpus",
+    "sweep": "Will launch 11 of the 11 trials",
+}
+THE_BEDS = {"context: research": "context: bed", "storageClass: efs": "storageClass: bed"}
+
+
+def adopt(root, name, changes):
+    """The example's text, with the names that its reader would put in."""
+    text = (ROOT / "stacks" / f"Pulumi.example-{name}.yaml").read_text()
+    for theirs, ours in changes.items():
+        assert theirs in text
+        text = text.replace(theirs, ours)
+    (root / "stacks").mkdir(exist_ok=True)
+    (root / "stacks" / "Pulumi.dev.yaml").write_text(text)
+    shutil.copytree(ROOT / "examples", root / "examples", dirs_exist_ok=True)
+    return text
+
+
+def preview(stack, name, changes):
+    adopt(stack.root, name, changes)
+    return stack.pulumi("preview")
+
+
+def test_none_is_left_out():
+    here = {name.removeprefix("test_") for name in globals()} | IN_A_CLOUD.keys()
+    assert {path.stem.partition("-")[2] for path in ROOT.glob("stacks/Pulumi.example-*")} - here == set()
+
+
+def test_local(local):
+    assert preview(local, "local", {}).count("train.sh from") >= 2
+
+
+@pytest.mark.bed
+def test_slurm(slurm):
+    changes = {"host: cluster": "host: login", "partition: gpu": "partition: main"}
+    assert "on 2 x cpu (4 CPU, 16Gi, 1 GPU)" in preview(slurm, "slurm", changes)
+
+
+@pytest.mark.bed
+def test_kubernetes(cluster, kube):
+    kube("create", "namespace", cluster.namespace)
+    kube("create", "secret", "generic", "wandb-secret")
+    kube.claim("datasets", cluster.tmp / "datasets")
+    said = preview(cluster, "kubernetes", THE_BEDS | {"robot-learning": cluster.namespace})
+    assert "TrainJob run create" in said
+
+
+@pytest.mark.bed
+def test_karpenter(cluster):
+    said = preview(cluster, "karpenter", THE_BEDS | {"[trainer, nvidia]": "[]"})  # no chart can be fetched
+    assert "NodePool gpul create" in said
+    assert "on 2 x gpul" in said
+
+
+@pytest.mark.bed
+def test_platform(cluster):
+    assert "ClusterQueue" in preview(cluster, "platform", THE_BEDS | {"[trainer, nvidia, kueue]": "[]"})
+
+
+@pytest.mark.bed
+def test_member(cluster):
+    make_platform(cluster)
+    changes = {"context: research": "context: bed", "robotics": cluster.namespace}
+    assert "Runs runs create" in preview(Member(cluster, "ada", cluster.namespace), "member", changes)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", IN_A_CLOUD)
+def test_in_a_cloud(name, tmp_path, monkeypatch, request, caplog):
+    if name == "gke":
+        request.getfixturevalue("google_project")
+    else:
+        request.getfixturevalue("aws")
+        login_commands(monkeypatch, tmp_path)
+    shutil.copy(ROOT / "Pulumi.yaml", tmp_path)
+    config = yaml.safe_load(adopt(tmp_path, name, {}))["config"]
+    texts = {key: one if isinstance(one, str) else json.dumps(one) for key, one in config.items()}
+    monkeypatch.setenv("PULUMI_CONFIG", json.dumps(texts))
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.INFO)
+    pulumi.runtime.set_mocks(Mocks(), "trainstack", "dev", preview=True, logger=logging.getLogger())
+    pulumi.runtime.test(lambda: declare(None, pulumi.ProviderResource("pulumi-python", "trainstack")))()
+    assert IN_A_CLOUD[name] in caplog.text
+    assert "a month" in caplog.text
