@@ -11,7 +11,7 @@ import pulumi_kubernetes as kubernetes
 from trainstack.errors import Findings
 from trainstack.launch.site import Site
 from trainstack.launch.surveys import survey_cluster
-from trainstack.spec import Location
+from trainstack.location import Location
 from trainstack.targets.kubernetes.platform import stack_object
 from trainstack.targets.kubernetes.survey import Survey
 from trainstack.units import show_mebibytes

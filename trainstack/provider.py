@@ -19,8 +19,9 @@ from typing import TYPE_CHECKING, Any
 from pulumi import dynamic
 
 from .errors import TrainstackError
+from .location import Location
 from .runner.space import with_advice
-from .spec import Location, RunSpec
+from .spec import RunSpec
 from .stored import check_format
 from .targets import open_target
 from .targets.base import RELEASED

@@ -8,8 +8,9 @@ from pulumi_aws import cloudwatch, dynamodb, ssm
 from trainstack.aws import policies
 from trainstack.aws.ground import Ground
 from trainstack.config.models import StackConfig
-from trainstack.spec import AwsPlace
-from trainstack.targets.batch.layout import MOUNTS, BatchLayout
+from trainstack.location import AwsPlace
+from trainstack.runner.host import MOUNTS
+from trainstack.targets.batch.layout import BatchLayout
 
 from .foundation import Foundation
 from .queues import Queues, QueuesArgs

@@ -8,8 +8,8 @@ from pulumi_aws import iam
 
 from trainstack.aws import policies
 from trainstack.identity import digest
+from trainstack.location import AwsPlace
 from trainstack.runner.files import Json
-from trainstack.spec import AwsPlace
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from pulumi_gcp import compute, filestore, storage
 
 from trainstack.gcp.ground import FILESTORE_GIB, GcpGround
 from trainstack.identity import digest
-from trainstack.spec import GcpPlace
+from trainstack.location import GcpPlace
+from trainstack.runner.host import MOUNTS
 from trainstack.targets.kubernetes import kinds
-from trainstack.targets.kubernetes.platform import MOUNTS
 
 SHARE = "trainstack"
 

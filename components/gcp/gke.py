@@ -9,7 +9,7 @@ import pulumi_gcp as gcp
 
 from trainstack.gcp.ground import GcpGround
 from trainstack.identity import digest
-from trainstack.spec import GcpPlace
+from trainstack.location import GcpPlace
 from trainstack.targets.kubernetes.clouds import kubeconfig
 from trainstack.targets.kubernetes.platform import Layout
 

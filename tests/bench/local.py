@@ -12,7 +12,7 @@ from support.stacks import CLI
 from support.waiting import until
 from timing import UP, fresh, header, medians, ratio_row, row, seconds, seconds_and_peak
 
-from trainstack.spec import Location
+from trainstack.location import Location
 from trainstack.targets import open_target
 
 PEERS = ROOT / ".trainstack" / "peers" / "bin"

@@ -131,7 +131,11 @@ def _is_gone(process):
 def api_server_down():
     """Its controllers restart with it, as they would take minutes to try it again."""
     kill, ready = psutil.Process.kill, ["kubectl", "get", "--raw=/readyz"]
-    with _stopped("kube-controller-manager", kill), _stopped("kube-scheduler", kill), _stopped("kube-apiserver", kill, ready):
+    with (
+        _stopped("kube-controller-manager", kill),
+        _stopped("kube-scheduler", kill),
+        _stopped("kube-apiserver", kill, ready),
+    ):
         yield
 
 

@@ -16,8 +16,9 @@ from werkzeug import Response
 from testbed import images
 from trainstack.errors import Findings
 from trainstack.hardware.library import Library
-from trainstack.spec import AwsPlace
-from trainstack.targets.batch.layout import MOUNTS, BatchLayout, queue_name
+from trainstack.location import AwsPlace
+from trainstack.runner.host import MOUNTS
+from trainstack.targets.batch.layout import BatchLayout, queue_name
 
 from .stacks import Stack
 

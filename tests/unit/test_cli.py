@@ -13,8 +13,8 @@ from support.terminal import Terminal
 
 from trainstack.cli import scaffold
 from trainstack.errors import TrainstackError
+from trainstack.location import Location
 from trainstack.project import Project
-from trainstack.spec import Location
 from trainstack.targets import open_target
 
 

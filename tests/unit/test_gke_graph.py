@@ -12,7 +12,7 @@ from support.waiting import until
 from testbed import images
 from trainstack.errors import ConfigError, TrainstackError
 from trainstack.launch.receipt import Receipt
-from trainstack.spec import Location
+from trainstack.location import Location
 from trainstack.targets import open_target
 
 pytestmark = pytest.mark.long

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.runs import make_spec
+from support.runs import make_spec, try_spec
 
 from trainstack.config.models import KubernetesConfig
 from trainstack.errors import Findings
@@ -108,3 +108,9 @@ def test_state_comes_from_record_job_and_pods(tmp_path, data, train_job, pods, s
     found = status_of(record, train_job, pods, lambda kind, fields: [])
     assert found.state == state
     assert reason in found.reason
+
+
+@pytest.mark.parametrize("target", ["local", "slurm"])
+def test_a_key_that_the_target_cannot_honour_gets_a_warning(tmp_path, target):
+    findings = try_spec(tmp_path, {"target": target}, command="true", spot="true")[1]
+    assert findings.warnings == [f"run.spot has no effect on target {target}."]

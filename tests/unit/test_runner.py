@@ -14,10 +14,10 @@ from support.waiting import processes_with, until
 
 from trainstack.bundle import runner_zip
 from trainstack.errors import TrainstackError
+from trainstack.location import Location
 from trainstack.runner import EXIT_BUSY, EXIT_RESTART
 from trainstack.runner.attempt import outcome
 from trainstack.runner.folder import RunFolder
-from trainstack.spec import Location
 from trainstack.targets import open_target
 
 STARTED = 'echo "$TRAIN_NODE_RANK" >> "$TRAIN_CHECKPOINT_DIR/starts"; '

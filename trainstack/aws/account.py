@@ -11,8 +11,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from ..errors import ForbiddenError, UnreachableError
+from ..location import AwsPlace
 from ..runner.files import Json
-from ..spec import AwsPlace
 
 # The standard mode backs off, with jitter, on throttling and on passing faults.
 SETTINGS = Config(retries={"mode": "standard"}, connect_timeout=5, read_timeout=60)

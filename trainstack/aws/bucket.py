@@ -5,8 +5,8 @@ from typing import IO
 
 from botocore.exceptions import BotoCoreError
 
+from ..location import AwsPlace
 from ..runner.files import Json
-from ..spec import AwsPlace
 from .account import account_at, unreachable
 
 

@@ -7,7 +7,7 @@ from msgspec import field
 from ..config.models import AwsConfig
 from ..errors import Findings
 from ..identity import digest
-from ..spec import STACK_TAG, AwsPlace
+from ..location import STACK_TAG, AwsPlace
 from ..stored import Stored
 
 if TYPE_CHECKING:

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
+from ..location import STACK_TAG, AwsPlace
 from ..runner.files import Json
-from ..spec import STACK_TAG, AwsPlace
 
 
 def allow(actions: str, resources: str | Sequence[str], **conditions: Json) -> Json:

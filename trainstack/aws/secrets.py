@@ -3,8 +3,8 @@
 import json
 from collections.abc import Mapping
 
+from ..location import AwsPlace
 from ..runner.files import Json
-from ..spec import AwsPlace
 from .account import account_at
 
 ABSENT = ("ResourceNotFoundException",)

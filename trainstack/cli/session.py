@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from ..errors import Findings, TrainstackError, nearest, suggest
 from ..launch.receipt import Note
+from ..location import Location
 from ..project import Project, home
-from ..spec import Location, Status
+from ..spec import Status
 from ..targets import Target, open_target
 from .terminal import printable
 

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import quote
 
 from ..errors import ForbiddenError, TrainstackError, UnreachableError
+from ..location import GcpPlace
 from ..runner.files import Json
-from ..spec import GcpPlace
 
 STORAGE = "https://storage.googleapis.com"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ..errors import Findings
 from ..hardware.gke import MACHINES
 from ..hardware.profile import Profile
-from ..spec import GcpPlace
+from ..location import GcpPlace
 from ..stored import Stored
 from . import google
 

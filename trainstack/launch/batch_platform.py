@@ -5,7 +5,8 @@ from ..config.models import StackConfig
 from ..errors import ConfigError, Findings, ForbiddenError, Problem
 from ..hardware.library import Library
 from ..hardware.profile import Profile
-from ..spec import AwsPlace, JobSpec
+from ..location import AwsPlace
+from ..spec import JobSpec
 from ..targets.batch.layout import HELPER_PROFILE, MAX_PUBLISHED, BatchLayout, max_vcpus
 from ..targets.batch.requests import MAX_ATTEMPTS
 from .resources import Share

@@ -8,7 +8,7 @@ from ..config.models import StackConfig
 from ..errors import ConfigError, Findings, InvalidError, Problem, TrainstackError
 from ..gcp.google import require_extra
 from ..identity import digest, local_user, slug
-from ..spec import AwsPlace, GcpPlace, Location
+from ..location import AwsPlace, GcpPlace, Location
 from ..targets.kubernetes.platform import namespaces
 from .receipt import Receipt
 

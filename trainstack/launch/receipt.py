@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TrainstackError
+from ..location import Location
 from ..project import Project
 from ..runner import FORMAT, files
-from ..spec import Location, RunSpec
+from ..spec import RunSpec
 from ..stored import Stored, check_format
 
 

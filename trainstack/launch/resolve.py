@@ -212,6 +212,10 @@ def resolve(
             and one.holds(asked.cpu, asked.memory, asked.gpus)
         ),
     )
+    if not site.offer:
+        unused = {"spot": run.spot, "priority": run.priority, "serviceAccount": run.service_account}
+        for key in (key for key, value in {**unused, "claims": run.claims}.items() if value):
+            findings.warn(f"{request.key(key)} has no effect on target {site.config.target}.")
     if run.ray and run.framework != "ray":
         findings.add(
             request.key("ray"), run.ray, "the run does not use Ray", f"set {request.key('framework')} to ray."

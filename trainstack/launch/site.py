@@ -16,8 +16,9 @@ from ..gcp.ground import GcpGround
 from ..hardware.library import Library
 from ..hardware.profile import Profile
 from ..identity import digest
+from ..location import Location
 from ..project import Project
-from ..spec import CodeSpec, Location, Status
+from ..spec import CodeSpec, Status
 from ..targets import Target, open_target
 from ..targets.batch.layout import BatchLayout
 from ..targets.kubernetes import clouds

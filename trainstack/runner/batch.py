@@ -8,15 +8,15 @@ import socket
 import sys
 import tempfile
 import threading
-import time
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
 from . import aws, files, logs
+from .batch_record import note, read_record
 from .files import Json
 from .folder import RunFolder
-from .host import RUNS, Host, complain
+from .host import MOUNTS, RUNS, Host, complain
 
 SEGMENT = 1 << 20  # the log is kept as objects of this size, the last of which grows
 CODE = ".trainstack/code/"
@@ -24,29 +24,6 @@ CODE = ".trainstack/code/"
 
 def run_keys(name: str) -> str:
     return f".trainstack/runs/{name}/"
-
-
-def _item_key(name: str) -> Json:
-    return {"Key": {"name": {"S": name}}}
-
-
-def _texts(item: Json) -> dict[str, str]:
-    return {name: value["S"] for name, value in item.items()}
-
-
-def read_record(name: str, tries: int = 3) -> dict[str, str]:
-    return _texts(aws.dynamodb("GetItem", {**_item_key(name), "ConsistentRead": True}, tries).get("Item", {}))
-
-
-def _note(name: str, tries: int, **data: str) -> None:
-    request = {
-        **_item_key(name),
-        "UpdateExpression": "SET " + ", ".join(f"#{key} = :{key}" for key in data),
-        "ConditionExpression": "attribute_exists(spec)",
-        "ExpressionAttributeNames": {f"#{key}": key for key in data},
-        "ExpressionAttributeValues": {f":{key}": {"S": value} for key, value in data.items()},
-    }
-    aws.dynamodb("UpdateItem", request, tries)
 
 
 def fetch_spec(name: str) -> Json:
@@ -93,7 +70,7 @@ class BatchJob(Host):
             data=Path("/data"),
             work=work,
             secrets=_secrets(),
-            mounts=("/data", "/checkpoints", "/cache"),
+            mounts=tuple(f"/{name}" for name in MOUNTS),
             copies=True,
         )
         self._name = spec["name"]
@@ -122,7 +99,7 @@ class BatchJob(Host):
         # With the job's id: should Batch have started two, this is the one that counts.
         job = os.environ["AWS_BATCH_JOB_ID"].partition("#")[0]
         try:
-            _note(self._name, 8 if "ended" in progress else 1, progress=json.dumps(progress), job=job)
+            note(self._name, 8 if "ended" in progress else 1, progress=json.dumps(progress), job=job)
         except OSError as error:
             complain(f"cannot update the run's record: {error}")
             return False
@@ -141,38 +118,3 @@ class BatchJob(Host):
                 aws.upload(segment_key(self._keys, self.rank, number), segment)
                 shipped = number * SEGMENT + len(segment)
                 files.write(mark, {"bytes": shipped})
-
-
-class BatchTrials:
-    """Each trial's record holds the request that submits it."""
-
-    poll = 3.0
-
-    def __init__(self) -> None:
-        self._names: list[str] = fetch_json("trials.json")["names"]
-        self._jobs: dict[str, tuple[str, float]] = {}  # the id, and since when Batch must know it
-
-    def load(self) -> tuple[list[str], list[str]]:
-        self._jobs = {name: (job, 0) for name, job in fetch_json("trials.json")["jobs"].items()}
-        return self._names, list(self._jobs)
-
-    def under_way(self, names: list[str]) -> list[str]:
-        ids, states = [self._jobs[name][0] for name in names], {}
-        for start in range(0, len(ids), 100):
-            found = aws.batch("DescribeJobs", {"jobs": ids[start : start + 100]})["jobs"]
-            states.update({job["jobId"]: job["status"] for job in found})
-
-        def is_live(job: str, listed_from: float) -> bool:
-            return states[job] not in ("SUCCEEDED", "FAILED") if job in states else time.time() < listed_from
-
-        return [name for name in names if is_live(*self._jobs[name])]
-
-    def start(self, name: str) -> bool:
-        record = read_record(name)
-        if not record or "cancelled" in record:
-            return False
-        if name not in self._jobs:
-            job = record.get("job") or aws.batch("SubmitJob", json.loads(record["submission"]))["jobId"]
-            self._jobs[name] = (job, time.time() + 60)
-        _note(name, 8, job=self._jobs[name][0], submitted=repr(time.time()))
-        return True

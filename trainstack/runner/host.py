@@ -14,6 +14,7 @@ from .files import Json
 from .folder import RunFolder
 
 RUNS = Path("/checkpoints/runs")  # in a container
+MOUNTS = ("data", "checkpoints", "cache")  # likewise
 CACHES = {
     "PIP_CACHE_DIR": "pip",
     "UV_CACHE_DIR": "uv",

@@ -73,14 +73,16 @@ def _run_ray_pod(spec: Json) -> int:
 
 
 def _feed(parallel: str, kind: str, *words: str) -> int:
-    from . import batch, feeder, kube, local_start
+    from . import batch_trials, feeder, local_start, pod_trials
 
     signal.signal(
         signal.SIGTERM, lambda *_: sys.exit(143)
     )  # as a container's first process, it would ignore it
     if kind == "local":
         return feeder.feed(local_start.LocalTrials(Path(words[0])), int(parallel))
-    return feeder.feed(kube.PodTrials(words[0]) if kind == "pod" else batch.BatchTrials(), int(parallel))
+    if kind == "pod":
+        return feeder.feed(pod_trials.PodTrials(words[0]), int(parallel))
+    return feeder.feed(batch_trials.BatchTrials(), int(parallel))
 
 
 def _run_slurm_step(mode: str, path: Path, words: list[str]) -> int:

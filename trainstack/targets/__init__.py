@@ -1,6 +1,6 @@
 """The places where runs run. Each is imported only when it is used."""
 
-from ..spec import Location
+from ..location import Location
 from .base import Target
 
 __all__ = ["Target", "open_target"]

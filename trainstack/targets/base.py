@@ -1,6 +1,7 @@
 """The verbs that every target offers."""
 
 import contextlib
+import os
 import subprocess
 import sys
 from abc import ABC, abstractmethod
@@ -10,8 +11,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import TrainstackError, UnreadableRecordError
+from ..location import Location
 from ..runner.files import Json
-from ..spec import Location, RunSpec, Status
+from ..spec import RunSpec, Status
 from .capacity import Capacity
 from .store import Store
 from .sweeper import Sweeper
@@ -100,6 +102,11 @@ class Target(ABC):
 
     def forget(self, name: str) -> None:  # noqa: B027
         """Delete what is kept of an ended run outside its folder."""
+
+
+def without_pulumi() -> dict[str, str]:
+    """The environment for what starts a job, which inherits it. Pulumi's part holds the stack's secrets."""
+    return {key: value for key, value in os.environ.items() if not key.startswith("PULUMI_")}
 
 
 def attach(command: Sequence[str], env: Mapping[str, str]) -> int:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
+from ..location import Location
 from ..runner.files import Json
 from ..runner.gather import summarise
-from ..spec import Location
 
 
 class Objects(Protocol):

@@ -21,19 +21,16 @@ from ..runner.folder import RunFolder
 Result = TypeVar("Result")
 
 
-class RefusedError(TrainstackError):
-    """The storage was reached, and what was asked of it cannot be done."""
-
-
 def program(module: ModuleType, *args: object) -> list[str]:
     """Python's arguments, to run a module that imports nothing of ours."""
     return ["-I", "-c", inspect.getsource(module), *map(str, args)]
 
 
 def check_exit(code: int, complaint: bytes, failure: type[TrainstackError] = TrainstackError) -> None:
+    """`failure` is for what may pass if it is tried again."""
     said = complaint.decode(errors="replace").strip() or f"Reaching the run's files ended with code {code}."
     if code:
-        raise (RefusedError if code == transfer.REFUSED else failure)(said)
+        raise (TrainstackError if code == transfer.REFUSED else failure)(said)
 
 
 def _piped(produce: Callable[[IO[bytes]], None], consume: Callable[[IO[bytes]], Result]) -> Result:
@@ -139,12 +136,12 @@ class Store(ABC):
         self._read(path, consume, "follow")
 
 
-class HomeStore(Store):
-    """Where run folders and code lie side by side."""
+class SharedStore(Store):
+    """Where code archives lie on the same storage as the run folders."""
 
-    @property
-    def _archives(self) -> Path:
-        return self.folder.path.parents[1] / "code"
+    def __init__(self, folder: RunFolder, archives: Path | None = None) -> None:
+        super().__init__(folder)
+        self._archives = archives or folder.path.parents[1] / "code"
 
     def keep_archive(self, archive: Path) -> None:
         if self.measure(self._archives / archive.name) != [(1, archive.stat().st_size)]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from ...aws.account import account_at
 from ...errors import TrainstackError
+from ...location import AwsPlace
 from ...runner.files import Json
-from ...spec import AwsPlace
 from ..sweeper import for_each
 
 STOP_LIMIT = 600

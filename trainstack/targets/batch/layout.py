@@ -9,13 +9,13 @@ from msgspec import field
 
 from ...hardware.profile import Profile
 from ...identity import digest, slug
+from ...location import AwsPlace
 from ...runner import FORMAT
-from ...spec import AwsPlace, JobSpec
+from ...spec import JobSpec
 from ...stored import check_format
 from ..offer import Offer
 
 HELPER_PROFILE = "cpu"  # its queue is always there, to reach the file system
-MOUNTS = ("data", "checkpoints", "cache")
 MAX_PUBLISHED = 8192  # an SSM parameter's limit
 
 

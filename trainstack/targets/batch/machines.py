@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from ...aws.account import account_at
 from ...hardware.instances import catalogue
+from ...location import STACK_TAG, AwsPlace
 from ...runner.files import Json
-from ...spec import STACK_TAG, AwsPlace, Status
+from ...spec import Status
 from ..capacity import Capacity, Node, Pool
 from ..checks import Check, check
 from .jobs import Jobs

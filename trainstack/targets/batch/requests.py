@@ -7,11 +7,13 @@ It holds none of the user's text but the image: the rest is in the spec, which t
 import inspect
 from collections.abc import Sequence
 
+from ...location import AwsPlace
 from ...runner import EXIT_RESTART, aws
 from ...runner.batch import run_keys
 from ...runner.files import Json
-from ...spec import AwsPlace, JobSpec, RunSpec
-from .layout import HELPER_PROFILE, MOUNTS, BatchLayout, queue_name
+from ...runner.host import MOUNTS
+from ...spec import JobSpec, RunSpec
+from .layout import HELPER_PROFILE, BatchLayout, queue_name
 
 MAX_ATTEMPTS = 10
 BACKSTOP = 900  # seconds past a run's own limit, should its runner hang

@@ -11,16 +11,16 @@ from typing import IO
 from ...aws.bucket import Bucket
 from ...bundle import runner_zip
 from ...errors import TrainstackError
+from ...location import AwsPlace
 from ...runner import logs
 from ...runner.batch import CODE, SEGMENT, run_keys, segment_key
 from ...runner.errand import PART
 from ...runner.folder import RunFolder
-from ...runner.host import RUNS
-from ...spec import AwsPlace
+from ...runner.host import MOUNTS, RUNS
 from ..store import Store, check_exit
 from . import requests
 from .jobs import ENDED, Jobs
-from .layout import MOUNTS, BatchLayout
+from .layout import BatchLayout
 
 ERRANDS = ".trainstack/errands/"
 HELPER_WAIT = 900  # for an instance to start

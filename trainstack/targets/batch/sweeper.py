@@ -31,12 +31,12 @@ class BatchSweeper(Sweeper["BatchTarget"]):
 
     def _stage(self, work: SweepWork, listing: Json) -> str:
         keys = f".trainstack/sweeps/{work.sweep}/{os.urandom(4).hex()}/"
-        self.target.stage(keys, ())
+        self.target.keep_runner(keys)
         Bucket(self.target.place).put(f"{keys}trials.json", json.dumps(listing).encode())
         return keys
 
     def create(self, work: SweepWork, secrets: Mapping[str, str]) -> None:
-        self.target.stage(f".trainstack/sweeps/{work.sweep}/", work.archives)
+        self.target.keep_code(work.archives)
         for_each(work.new, self.target.records.create)
 
     def _submit(self, work: SweepWork, specs: list[RunSpec], now: bool) -> None:

@@ -12,9 +12,10 @@ from ...aws.bucket import Bucket
 from ...aws.secrets import StackSecret
 from ...bundle import runner_zip
 from ...errors import TrainstackError, UnreadableRecordError
+from ...location import AwsPlace
 from ...runner.batch import CODE, run_keys
 from ...runner.files import Json
-from ...spec import AwsPlace, RunSpec, Status
+from ...spec import RunSpec, Status
 from ..base import RELEASED, Target, check_resubmission, readable
 from ..buckets import copied_metrics
 from ..capacity import Capacity
@@ -87,12 +88,14 @@ class BatchTarget(Target):
     def sweeper(self) -> BatchSweeper:
         return BatchSweeper(self)
 
-    def stage(self, keys: str, archives: Sequence[Path]) -> None:
+    def keep_code(self, archives: Sequence[Path]) -> None:
         bucket = Bucket(self.place)
         for archive in (one for one in archives if not bucket.has(CODE + one.name)):
             with archive.open("rb") as file:
                 bucket.put(CODE + archive.name, file)
-        bucket.put(f"{keys}runner.pyz", runner_zip())
+
+    def keep_runner(self, keys: str) -> None:
+        Bucket(self.place).put(f"{keys}runner.pyz", runner_zip())
 
     def secret_arns(self, spec: RunSpec) -> list[str]:
         return list(
@@ -108,7 +111,8 @@ class BatchTarget(Target):
     def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
         earlier = self.observe(spec.name)
         if earlier is None:
-            self.stage(run_keys(spec.name), [archive] if archive else [])
+            self.keep_code([archive] if archive else [])
+            self.keep_runner(run_keys(spec.name))
             self.records.create(spec)  # last, so that it vouches for the rest
         run = earlier or self.observe(spec.name)
         assert run

@@ -13,7 +13,7 @@ from ...runner.folder import RunFolder
 from ...runner.host import RUNS
 from ...runner.pod import ARCHIVES, COPIES
 from ...spec import RunSpec
-from ..store import Store, check_exit
+from ..store import SharedStore, check_exit
 from . import kinds
 from .api import Api
 from .exec import Exec, ExecError
@@ -26,9 +26,9 @@ HELPER_WAIT = 480  # long enough for a new node
 HOPELESS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 
 
-class ClaimStore(Store):
+class ClaimStore(SharedStore):
     def __init__(self, api: Api, spec: RunSpec) -> None:
-        super().__init__(RunFolder(RUNS / spec.name))
+        super().__init__(RunFolder(RUNS / spec.name), ARCHIVES)
         self._api = api
         self._spec = spec
         self._mounts = {"checkpoints"}  # no more than needed, since any claim may be what is stuck
@@ -55,12 +55,9 @@ class ClaimStore(Store):
         return located
 
     def purge(self, archive: str | None) -> None:
-        copies = [Path(self.locate(str(COPIES / self._spec.name)))] if pod_of(self._spec).copies else []
-        self.remove(*copies, *([ARCHIVES / archive] if archive else []), self.folder.path)
-
-    def keep_archive(self, archive: Path) -> None:
-        if self.measure(ARCHIVES / archive.name) != [(1, archive.stat().st_size)]:
-            self.send(archive, f"{ARCHIVES}/", force=True)
+        if pod_of(self._spec).copies:
+            self.remove(Path(self.locate(str(COPIES / self._spec.name))))
+        super().purge(archive)
 
     def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
         self._pod = self._pod or self._running_pod() or self._start_helper()

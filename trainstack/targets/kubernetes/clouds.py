@@ -4,8 +4,8 @@ import shutil
 
 from ...config.models import S3Config, StackConfig
 from ...errors import TrainstackError
+from ...location import AwsPlace, GcpPlace
 from ...runner.files import Json
-from ...spec import AwsPlace, GcpPlace
 
 Place = AwsPlace | GcpPlace
 

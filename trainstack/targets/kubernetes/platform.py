@@ -9,13 +9,13 @@ from ...hardware.profile import Profile
 from ...identity import digest, slug
 from ...runner import FORMAT
 from ...runner.files import Json
+from ...runner.host import MOUNTS
 from ...spec import PodSpec
 from ...stored import Stored, check_format
 from ..offer import Offer
 from . import kinds
 from .quota import Quota, priority_class
 
-MOUNTS = ("data", "checkpoints", "cache")
 PUBLISHED = "trainstack-platform"  # the ConfigMap through which `run` stacks attach
 
 

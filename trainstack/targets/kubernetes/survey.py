@@ -9,13 +9,14 @@ from ...config.load import RunRequest
 from ...config.models import StackConfig
 from ...errors import Findings, ForbiddenError
 from ...runner.files import Json
+from ...runner.host import MOUNTS
 from ...spec import RunSpec
 from ...units import MIB, show_mebibytes
 from . import kinds
 from .api import Api
 from .kinds import Kind
 from .manifests import pod_of
-from .platform import MOUNTS, PUBLISHED, Layout
+from .platform import PUBLISHED, Layout
 
 OBJECT_STORES = ("s3.csi.aws.com", "gcsfuse.csi.storage.gke.io")
 SINGLE_NODE_STORES = (

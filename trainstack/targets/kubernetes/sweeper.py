@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING
 
 from ...errors import TrainstackError
 from ...runner.files import Json
-from ...runner.kube import SWEEP_LABEL, pack_objects, record_name
+from ...runner.kube import SWEEP_LABEL, record_name
 from ...runner.pod import BOOTSTRAP
+from ...runner.pod_trials import pack_objects
 from ...spec import RunSpec, Status
 from ..sweeper import Sweeper, SweepWork, feeder_name, for_each, is_waiting
 from . import kinds, manifests, rights
+from .jobs import job_objects
 from .kinds import Kind
 from .pods import condition
 from .pools import cpu_toleration
-from .ray_job import ray_job
 
 if TYPE_CHECKING:
     from .target import KubernetesTarget
@@ -31,13 +32,10 @@ FEEDER_RIGHTS: dict[Kind, tuple[str, ...]] = {
 
 
 def _record(spec: RunSpec, created: float) -> Json:
-    job = (
-        [(kinds.RAY_JOB, ray_job(spec))]
-        if spec.framework == "ray"
-        else [(kinds.RUNTIME, manifests.runtime(spec)), (kinds.TRAIN_JOB, manifests.train_job(spec))]
-    )
     record, namespace = manifests.record(spec), manifests.pod_of(spec).namespace
-    objects = [(kind.path(namespace), body) for kind, body in (*manifests.support(spec, None), *job)]
+    objects = [
+        (kind.path(namespace), body) for kind, body in (*manifests.support(spec, None), *job_objects(spec))
+    ]
     record["data"] |= {"objects": pack_objects(objects), "created": f"{created:.6f}"}
     return record
 

@@ -18,6 +18,7 @@ from ..capacity import Capacity
 from ..record import final_progress
 from . import kinds, manifests
 from .diagnosis import Evidence
+from .jobs import job_objects
 from .pods import running_pod
 from .ray_job import ray_job, with_conditions
 from .status import status_of
@@ -67,12 +68,7 @@ class KubernetesTarget(Target):
 
     def render(self, spec: RunSpec, archive: Path | None) -> list[Json]:
         support = [body for _, body in manifests.support(spec, archive)]
-        job = (
-            [ray_job(spec)]
-            if spec.framework == "ray"
-            else [manifests.runtime(spec), manifests.train_job(spec)]
-        )
-        return [*support, manifests.record(spec), *job]
+        return [*support, manifests.record(spec), *(body for _, body in job_objects(spec))]
 
     def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
         """A RayJob goes when its run ends, which Pulumi would count as drift, so it is made here."""

@@ -11,6 +11,7 @@ import psutil
 from ...errors import TrainstackError
 from ...runner.folder import RunFolder
 from ...runner.local_start import MARKER, is_locked
+from ..base import without_pulumi
 
 
 def has_runner(folder: RunFolder) -> bool:
@@ -18,8 +19,7 @@ def has_runner(folder: RunFolder) -> bool:
 
 
 def launch_environment(secrets: Mapping[str, str], gpus: bool) -> dict[str, str]:
-    env = {key: value for key, value in os.environ.items() if not key.startswith("PULUMI_")}
-    env |= {**secrets, "TRAINSTACK_SECRETS": ",".join(secrets)}
+    env = {**without_pulumi(), **secrets, "TRAINSTACK_SECRETS": ",".join(secrets)}
     return env | ({"TRAINSTACK_GPUS": ",".join(gpu_devices())} if gpus else {})
 
 

@@ -19,12 +19,12 @@ from ...spec import RunSpec, Status
 from ...stored import check_format
 from ..base import RELEASED, Target, attach, check_resubmission, readable
 from ..capacity import Capacity, Node
-from ..store import HomeStore, Store, check_exit
+from ..store import SharedStore, Store, check_exit
 from . import processes
 from .sweeper import LocalSweeper
 
 
-class LocalStore(HomeStore):
+class LocalStore(SharedStore):
     def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
         pipe = subprocess.PIPE
         with subprocess.Popen([sys.executable, *args], stdin=source, stdout=pipe, stderr=pipe) as process:

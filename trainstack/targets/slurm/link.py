@@ -17,6 +17,7 @@ from typing import IO, Any
 
 from ...bundle import runner_zip
 from ...errors import UnreachableError
+from ..base import without_pulumi
 
 # For the site's PATH and modules, but without its greeting.
 LOGIN_SHELL = ("sh", "-c", """exec bash -lc 'exec "$@" >&3 3>&-' - "$@" 3>&1 >/dev/null""", "-")
@@ -68,11 +69,6 @@ class Link:
             return list(words)
         return [*self._ssh, "-t" if terminal else "-T", self.host, shlex.join([*LOGIN_SHELL, *words])]
 
-    @staticmethod
-    def environment() -> dict[str, str]:
-        """sbatch hands its environment to the job, and Pulumi's holds the stack's secrets."""
-        return {key: value for key, value in os.environ.items() if not key.startswith("PULUMI_")}
-
     def run(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> tuple[int, bytes]:
         """`args` are -I, -c, a program, and its arguments. Returns the exit code and the error stream."""
         # As one line, which any shell can pass on.
@@ -88,7 +84,7 @@ class Link:
                 "stdout": subprocess.PIPE,
                 "stderr": complaint,
             }
-            with subprocess.Popen(command, env=self.environment(), **streams) as process:
+            with subprocess.Popen(command, env=without_pulumi(), **streams) as process:
                 assert process.stdout
                 started = any(line.endswith(MARK) for line in iter(process.stdout.readline, b""))
                 shutil.copyfileobj(process.stdout, sink)

@@ -14,16 +14,16 @@ from ...errors import TrainstackError
 from ...runner.files import Json
 from ...runner.folder import RunFolder
 from ...spec import RunSpec, Status
-from ..base import RELEASED, Target, attach, check_resubmission, readable
+from ..base import RELEASED, Target, attach, check_resubmission, readable, without_pulumi
 from ..capacity import Capacity, Node, Pool
-from ..store import HomeStore, check_exit
+from ..store import SharedStore, check_exit
 from . import sbatch
 from .link import Link
 from .status import status_of
 from .sweeper import SlurmSweeper, endings
 
 
-class SlurmStore(HomeStore):
+class SlurmStore(SharedStore):
     def __init__(self, folder: RunFolder, link: Link) -> None:
         super().__init__(folder)
         self._link = link
@@ -107,9 +107,7 @@ class SlurmTarget(Target):
             str(rank),
             *command,
         ]
-        return attach(
-            self.link.command(words, sys.stdin.isatty() and sys.stdout.isatty()), self.link.environment()
-        )
+        return attach(self.link.command(words, sys.stdin.isatty() and sys.stdout.isatty()), without_pulumi())
 
     def capacity(self) -> Capacity:
         found = self.ask(
