@@ -66,7 +66,7 @@ def test_kubernetes(cluster, kube):
 @pytest.mark.bed
 def test_karpenter(cluster):
     said = preview(cluster, "karpenter", THE_BEDS | {"[trainer, nvidia]": "[]"})  # no chart can be fetched
-    assert "NodePool gpul create" in said
+    assert "NodePool pools-gpul create" in said
     assert "on 2 x gpul" in said
 
 

@@ -3,12 +3,14 @@
 Its one runtime would install torch for each job. That is taken out, in its favour.
 """
 
+import os
+
 from kubeflow.trainer import CustomTrainer, LocalProcessBackendConfig, TrainerClient
 from kubeflow.trainer.backends.localprocess.constants import local_runtimes
 
 
 def hello():
-    import os
+    import os  # the SDK runs this function's source alone
     import time
 
     with open(os.environ["STAMP"], "w") as stamp:
@@ -18,5 +20,6 @@ def hello():
 (runtime,) = local_runtimes
 runtime.trainer.packages, runtime.trainer.framework = [], "plain"
 client = TrainerClient(backend_config=LocalProcessBackendConfig())
-job = client.train(runtime=client.get_runtime(runtime.name), trainer=CustomTrainer(func=hello))
-client.wait_for_job_status(job, polling_interval=1)
+trainer = CustomTrainer(func=hello, env={"STAMP": os.environ["STAMP"]})
+job = client.train(runtime=client.get_runtime(runtime.name), trainer=trainer)
+print(*client.get_job_logs(job, follow=True))

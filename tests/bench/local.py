@@ -80,7 +80,12 @@ def watching(rounds, stack, target):
     for verb, taken in medians(rounds, **clocks).items():
         limit_row(f"`{verb}` with 100 runs, 10 of them live", taken, "s", 0.4)
     own = [one for one in stack.leftovers(name) if "TRAIN_RUN_NAME" not in one.environ()]
-    limit_row("the runner's memory, resident", sum(one.memory_info().rss for one in own) / 1e6, "MB", 30)
+    sizes = [one.memory_full_info() for one in own]
+    once = sum(size.uss for size in sizes) + max(size.rss - size.uss for size in sizes)
+    limit_row("the runner's two processes, shared pages counted once", once / 1e6, "MB", 30)
+    limit_row(
+        "the same, with each one's resident size added", sum(size.rss for size in sizes) / 1e6, "MB", 30
+    )
     target.release_all(target.runs())
 
 

@@ -8,7 +8,6 @@ from ..hardware.profile import Profile
 from ..location import AwsPlace
 from ..spec import JobSpec
 from ..targets.batch.layout import HELPER_PROFILE, MAX_PUBLISHED, BatchLayout, max_vcpus
-from ..targets.batch.requests import MAX_ATTEMPTS
 from .resources import Share
 
 MAX_PROFILES = 25  # a region has room for 50 queues
@@ -70,6 +69,8 @@ def place_job(
     scope: str,
     findings: Findings,
 ) -> JobSpec | None:
+    from ..targets.batch.requests import MAX_ATTEMPTS
+
     run = request.config
     for key, value in {
         "priority": run.priority,

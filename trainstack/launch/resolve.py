@@ -14,12 +14,10 @@ from ..hardware.profile import Profile
 from ..identity import fingerprint
 from ..spec import CodeSpec, PodSpec, RunSpec
 from ..targets.batch.layout import BatchLayout
-from ..targets.local.processes import gpu_devices
 from . import resources
 from .batch_platform import place_job
 from .cluster_platform import place_pod
 from .site import Site
-from .slurm_job import place_on_slurm
 
 DEFAULT_SCRIPTS = ("train.sh", "train.py")
 DEFAULT_GRACE = 30
@@ -104,6 +102,8 @@ def _environment(request: RunRequest, profile: Profile, findings: Findings) -> d
 
 
 def _on_this_machine(request: RunRequest, asked: resources.Share, findings: Findings) -> resources.Share:
+    from ..targets.local.processes import gpu_devices
+
     gpus = min(asked.gpus, len(gpu_devices()) // request.config.nodes) if asked.gpus else 0
     if gpus < asked.gpus:
         findings.warn(
@@ -221,5 +221,7 @@ def resolve(
             request.key("ray"), run.ray, "the run does not use Ray", f"set {request.key('framework')} to ray."
         )
     if on_slurm:
+        from .slurm_job import place_on_slurm
+
         spec = place_on_slurm(request, spec, site, stopping is not None, findings)
     return spec, staged.archive

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import http.client
 import json
 import os
-import ssl
 from pathlib import Path
 
 from .files import Json
@@ -24,6 +22,9 @@ class RefusalError(OSError):
 
 def call(method: str, path: str, body: Json | None = None, timeout: float = 2) -> Json | None:
     """None if the object is absent, or for POST if it exists already."""
+    import http.client  # the launcher imports this module for its names alone
+    import ssl
+
     connection = http.client.HTTPSConnection(
         os.environ["KUBERNETES_SERVICE_HOST"],
         int(os.environ["KUBERNETES_SERVICE_PORT"]),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import os
 from pathlib import Path
@@ -25,6 +24,8 @@ def _token(host: Host) -> Path:
 
 def temp_folder(host: Host, attempt: Attempt) -> Path:
     """Short, since it holds sockets; and the same on every node, since workers take the head's."""
+    import hashlib  # OpenSSL takes megabytes, which runs without Ray are spared
+
     return Path(f"/tmp/ray-{hashlib.sha256(os.fsencode(attempt.path)).hexdigest()[:10]}")
 
 
