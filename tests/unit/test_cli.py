@@ -188,3 +188,14 @@ def test_the_selected_stack_is_found_whichever_way_pulumi_notes_it(local, monkey
         json.dumps({"stacks": {"s3://team": "a", "file://./stacks": "organization/trainstack/b"}})
     )
     assert project.selected_stack() == "b"
+
+
+@pytest.mark.parametrize("verb", ["ps", "status", "logs"])
+def test_watching_imports_no_large_library(submit, verb):
+    submit("alpha", command="true")
+    command = [CLI, verb, *["alpha"] * (verb != "ps")]
+    env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run(command, cwd="/", env=env, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "trainstack.spec" in imported
+    assert not imported & {"boto3", "kubernetes", "pulumi", "pydantic", "rich"}
