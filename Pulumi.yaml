@@ -7,4 +7,5 @@ runtime:
 stackConfigDir: stacks
 # State stays in stacks/.pulumi. A team points this at a shared bucket instead.
 backend:
-  url: file://./stacks
+  # Pulumi does not write its metadata files atomically, and a torn one makes the state unreadable.
+  url: file://./stacks?metadata=skip

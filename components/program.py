@@ -13,10 +13,11 @@ def main() -> None:
     """What a stack launched is known only from its own outputs, so everything waits for those."""
     start_up.spare_the_collector()
     stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
-    earlier = pulumi.StackReference("self", stack).outputs
     # The provider's process takes as long to start as the rest of this program takes to load.
     provider = pulumi.ProviderResource("pulumi-python", "trainstack")
     loading = asyncio.to_thread(import_module, ".update", __package__)
+    # Not beside it: a file backend can fail to read its state while it writes the provider there.
+    earlier = pulumi.StackReference("self", stack, pulumi.ResourceOptions(depends_on=[provider])).outputs
 
     def update(ready: list[Any]) -> pulumi.Output[Any]:
         from .update import declare

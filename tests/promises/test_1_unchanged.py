@@ -1,5 +1,6 @@
 """Promise 1: an unchanged `pulumi up` changes nothing."""
 
+import json
 import shutil
 
 import pytest
@@ -78,3 +79,11 @@ def test_an_upgrade_neither_restarts_a_run_nor_breaks_destroy(stack, repo):
     stack.destroy()
     assert not stack.leftovers(name)
     assert len(stack.starts(name)) == 1
+
+
+def test_the_state_is_never_read_half_written(local):
+    local.up()
+    resources = json.loads(local.pulumi("stack", "export"))["deployment"]["resources"]
+    (reference,) = (one for one in resources if one["type"].endswith("StackReference"))
+    assert [urn.split("::")[2] for urn in reference["dependencies"]] == ["pulumi:providers:pulumi-python"]
+    assert not list(local.root.glob("stacks/.pulumi/**/*.attrs"))

@@ -184,9 +184,7 @@ def test_the_selected_stack_is_found_whichever_way_pulumi_notes_it(local, monkey
     assert project._ask_selection().rpartition("/")[2] == "second"
 
     (note,) = local.tmp.glob("pulumi-home/workspaces/*")
-    note.write_text(
-        json.dumps({"stacks": {"s3://team": "a", "file://./stacks": "organization/trainstack/b"}})
-    )
+    note.write_text(json.dumps({"stacks": {"s3://team": "a", project.backend: "organization/trainstack/b"}}))
     assert project.selected_stack() == "b"
 
 

@@ -24,7 +24,8 @@ runtime:
 stackConfigDir: stacks
 # State stays in stacks/.pulumi. A team points this at a shared bucket instead.
 backend:
-  url: file://./stacks
+  # Pulumi does not write its metadata files atomically, and a torn one makes the state unreadable.
+  url: file://./stacks?metadata=skip
 """
 # From a checkout's own environment, the components are where the checkout has them.
 COMPONENTS = "trainstack.components" if importlib.util.find_spec("trainstack.components") else "components"
