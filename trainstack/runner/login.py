@@ -17,9 +17,10 @@ from typing import Any
 from . import LIVE, files
 from .files import Json
 from .folder import RunFolder, create_folders
-from .squeue import JobKey, SlurmError, find_jobs, live, rows, sbatch, setting, slurm
+from .squeue import OUTAGE, JobKey, SlurmError, find_jobs, live, rows, sbatch, setting, slurm
 
 IDS_PER_CALL = 1000
+NODES_REPORT_WITHIN = 20  # seconds
 
 
 class Login:
@@ -101,11 +102,19 @@ class Login:
         return ours[0] if ours else None
 
     def refusal(self, options: list[str]) -> str | None:
-        try:
-            slurm("sbatch", "--test-only", *options, script="#!/bin/sh\n")
-        except SlurmError as error:
-            return str(error)
-        return None
+        """A slurmctld that has just started refuses every job, until its nodes have reported."""
+        give_up = time.monotonic() + NODES_REPORT_WITHIN
+        while True:
+            settled = "unknown" not in slurm("sinfo", "--noheader", "--format=%T")
+            try:
+                slurm("sbatch", "--test-only", *options, script="#!/bin/sh\n")
+                return None
+            except SlurmError as error:
+                if OUTAGE.search(str(error)):
+                    raise
+                if settled or time.monotonic() > give_up:
+                    return str(error)
+            time.sleep(0.5)
 
     def create(self, specs: list[Json], runner: str, secrets: Json) -> None:
         create_folders(self.home, specs, base64.b64decode(runner), secrets)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -17,9 +16,9 @@ from . import files
 from .files import Json
 from .folder import RunFolder
 from .host import Host, complain, home_host
+from .squeue import OUTAGE
 
 STOPPED = "Slurm is stopping the job"
-OUTAGE = re.compile("Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted")
 
 
 def slurm_host(folder: RunFolder, spec: Json, rank: int | None) -> Host:

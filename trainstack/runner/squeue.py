@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ ENDED = (
     "TIMEOUT",
 )
 NAMES_PER_CALL = 500
+OUTAGE = re.compile("Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted")
 
 
 class SlurmError(Exception):
