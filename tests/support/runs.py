@@ -7,6 +7,13 @@ from trainstack.launch.site import find_site
 from trainstack.project import Project
 
 
+def loaded(settings):
+    findings = Findings()
+    result = load(settings, findings)
+    findings.raise_problems()
+    return result
+
+
 def try_spec(root, settings=None, name="test-run", **run):
     findings = Findings()
     loaded = load({**(settings or {}), **{f"run.{key}": str(value) for key, value in run.items()}}, findings)

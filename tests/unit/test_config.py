@@ -3,19 +3,13 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.runs import loaded
 
 from trainstack import units
 from trainstack.config import sources
 from trainstack.config.load import load
 from trainstack.config.sources import Secret
 from trainstack.errors import ConfigError, Findings
-
-
-def loaded(settings):
-    findings = Findings()
-    result = load(settings, findings)
-    findings.raise_problems()
-    return result
 
 
 def mistakes(settings):

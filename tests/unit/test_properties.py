@@ -14,11 +14,10 @@ import pytest
 import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support.runs import make_spec
+from support.runs import loaded, make_spec
 
 from trainstack import units
 from trainstack.config import sources
-from trainstack.config.load import load
 from trainstack.config.models import RunConfig
 from trainstack.errors import Findings
 from trainstack.identity import run_name
@@ -47,13 +46,6 @@ FEWER = settings(max_examples=settings().max_examples // 3)
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     return tmp_path_factory.mktemp("project")
-
-
-def loaded(values):
-    findings = Findings()
-    result = load(values, findings)
-    findings.raise_problems()
-    return result
 
 
 def everything(content):
