@@ -24,12 +24,11 @@ from .provision import provision
 from .train_job import TrainJob, TrainJobArgs
 
 
-def _read_config(project: Project, findings: Findings) -> Loaded:
+def _read_config(project: Project, known: Receipt | None, findings: Findings) -> Loaded:
     secret_keys = json.loads(os.environ.get("PULUMI_CONFIG_SECRET_KEYS") or "[]")
     path = engine.config_file() or project.stack_file(pulumi.get_stack())
-    return load(
-        sources.from_engine(pulumi.runtime.get_config_env(), secret_keys, path, project.name), findings
-    )
+    settings = sources.from_engine(pulumi.runtime.get_config_env(), secret_keys, path, project.name)
+    return load(settings, findings, known.sweep_settings if known else None)
 
 
 def _forced(loaded: Loaded, earlier: Receipt | None) -> set[str]:
@@ -49,10 +48,10 @@ def declare(stored: str | None, own: pulumi.ProviderResource) -> pulumi.Output[A
     with messages.plain_errors():
         project, stack = Project.find() or Project(Path.cwd()), pulumi.get_stack()
         earlier, note = Receipt.parse(stored) if stored else None, Note.read(project, stack)
-        loaded = _read_config(project, findings)
         # A first update that failed wrote no outputs, but may have launched something.
         # What it found in AWS may be out of date, since that update can have made more.
         known = earlier or (note.receipt.replace(ground=None) if note and note.pending else None)
+        loaded = _read_config(project, known, findings)
         try:
             site = find_site(loaded.config, project, stack, findings, known, note=note)
             forced = _forced(loaded, earlier)

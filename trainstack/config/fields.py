@@ -3,7 +3,6 @@
 import json
 import posixpath
 import re
-import shlex
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
@@ -13,11 +12,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from .. import units
 from ..errors import InvalidError, suggest
 from ..runner.script import VARIABLES
-from .sources import decode
+from . import lists
 
 MAX_TEXT = 32 << 10
 MAX_LINE = 2048
-MAX_ITEMS = 1000
 NOT_UNICODE = "[\ud800-\udfff]"
 
 
@@ -98,33 +96,35 @@ def _variable(name: str) -> str:
     return name
 
 
-def _items(value: object) -> tuple[str, ...]:
-    items = value.split(",") if isinstance(value, str) else value
-    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
-        raise InvalidError("not a list of names", "separate the names with commas.")
-    return tuple(dict.fromkeys(item.strip() for item in items if item.strip()))
+def _expression(text: str) -> str:
+    try:
+        groups = re.compile(text).groupindex
+    except (re.error, RecursionError, OverflowError) as error:
+        raise InvalidError(f"not a regular expression: {error}", "write it in Python's syntax.") from None
+    if not groups:
+        raise InvalidError("it has no named group", r"name each metric, like loss (?P<loss>\S+).")
+    return text
 
 
-def _names(value: object) -> tuple[str, ...]:
-    if len(items := _items(value)) > MAX_ITEMS:
-        raise InvalidError(f"more than {MAX_ITEMS:,} items", "list fewer.")
-    return items
+def _ignore_pattern(text: str) -> str:
+    from pathspec import GitIgnoreSpec
+
+    try:
+        GitIgnoreSpec.from_lines([text])
+    except (ValueError, re.error):
+        raise InvalidError("not a pattern", "write it as in .gitignore, like data/*.bin.") from None
+    return text
 
 
-def _pairs(value: object, prefix: str = "") -> str:
-    """An item of a list. A mapping, as in `sweep.exclude`, becomes KEY=VALUE words."""
-    if isinstance(value, dict):
-        return " ".join(_pairs(inner, f"{prefix}.{name}".lstrip(".")) for name, inner in value.items())
-    if isinstance(value, list):
-        raise InvalidError("a list inside a list", "give one value for each item.")
-    text = str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
-    return f"{prefix}={shlex.quote(text)}" if prefix else text
+def _checkpoint_glob(text: str) -> str:
+    pattern = _text(text).strip().removeprefix("{{checkpoints}}/")
+    if pattern.startswith("/") or ".." in pattern.split("/"):
+        raise InvalidError("not under the checkpoint folder", "give it from there, like out/*.ckpt.")
+    return pattern
 
 
-def _axis(value: Any) -> object:
-    """Only plain text is split at commas, so that a list's items may hold them."""
-    items = decode(value) if isinstance(value, str) else value
-    return tuple(dict.fromkeys(map(_pairs, items))) if isinstance(items, list | tuple) else _items(value)
+def _requirements(text: str) -> str:
+    return "auto" if lower(text) == "auto" else _repo_path(text)
 
 
 def lower(value: str) -> str:
@@ -134,9 +134,10 @@ def lower(value: str) -> str:
 LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 DOMAIN = rf"{LABEL}(\.{LABEL})*"
 NAME_FIX = "use lower-case letters, digits and dashes."
-AS_LIST = BeforeValidator(_names)
+AS_LIST = BeforeValidator(lists.names)
 
-Axis = Annotated[tuple[str, ...], BeforeValidator(_axis)]
+Axis = Annotated[tuple[str, ...], BeforeValidator(lists.axis)]
+AxisOfWords = Annotated[tuple[str, ...], BeforeValidator(lists.axis_of_words)]
 Boolean = Annotated[bool, BeforeValidator(units.boolean)]
 Seconds = Annotated[int, BeforeValidator(units.seconds)]
 Mebibytes = Annotated[int, BeforeValidator(units.mebibytes)]
@@ -155,6 +156,21 @@ Lower = Annotated[str, shaped(r"\w[\w.-]*", "a name", "use letters, digits, dots
 Image = Annotated[str, shaped(r"[\w/][\w./:@#+-]*", "an image", "write it like pytorch/pytorch:TAG.")]
 Label = Annotated[str, shaped(LABEL, "a Kubernetes name", NAME_FIX, lower)]
 ObjectName = Annotated[str, shaped(rf"(?!.{{254}}){DOMAIN}", "a Kubernetes name", NAME_FIX, lower)]
+Words = Annotated[tuple[Text, ...], BeforeValidator(lists.words)]
+Expressions = Annotated[
+    tuple[Annotated[Text, AfterValidator(_expression)], ...], BeforeValidator(lists.expressions)
+]
+IgnorePatterns = Annotated[tuple[Annotated[Line, AfterValidator(_ignore_pattern)], ...], AS_LIST]
+CheckpointGlob = Annotated[str, AfterValidator(_checkpoint_glob)]
+Requirements = Annotated[str, AfterValidator(_requirements)]
+ParamName = Annotated[
+    str,
+    shaped(
+        r"[^\s\x00-\x1f=-][^\s\x00-\x1f=]*",
+        "an argument's name",
+        "leave out spaces, = and the leading dashes; other forms go in run.args.",
+    ),
+]
 
 
 def explain(error: ValidationError) -> list[tuple[tuple[str, ...], InvalidError]]:

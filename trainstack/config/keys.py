@@ -20,6 +20,7 @@ Value = str | Secret
 
 PLACEHOLDERS = {
     "env": "<VAR>",
+    "params": "<name>",
     "secrets": "<VAR>",
     "runs": "<id>",
     "teams": "<namespace>",
@@ -29,6 +30,7 @@ PLACEHOLDERS = {
     "priorities": "<name>",
 }
 NAMED_SECTIONS = (("runs",), ("sweep", "byProfile"), ("quota", "teams"))
+VERBATIM_LISTS = ("args", "pattern")  # never split at commas, joined or deduplicated
 MAX_KEYS = 5000
 MOST_SUGGESTIONS = 50  # each takes milliseconds
 
@@ -70,6 +72,16 @@ def is_variable(key: Key) -> bool:
     return key[-2:-1] == ("env",) and key[:-2] not in NAMED_SECTIONS
 
 
+def is_param(key: Key) -> bool:
+    """Of a run's named arguments, and not a key of a run whose id is `params`."""
+    return key[-2:-1] == ("params",) and key[:-2] not in NAMED_SECTIONS
+
+
+def is_axis(key: Key) -> bool:
+    """Of a sweep's own keys, whose lists have values for a run's key."""
+    return key[0] == "sweep" and key[1] != "byProfile"
+
+
 def _entry(kind: Any, name: str) -> str:
     """A name in a mapping as it will be read, so that two spellings of it are one key."""
     with contextlib.suppress(InvalidError):  # which validation reports
@@ -83,6 +95,12 @@ def _shown(key: Key, value: object) -> str | None:
         value = value.text
     hidden = nearest(key[0], ["secrets"])  # also under a misspelt key
     return value if isinstance(value, str) and not hidden else None
+
+
+def _holds_mapping(items: list[Any]) -> bool:
+    return any(
+        _holds_mapping(one) if isinstance(one, list) else isinstance(one, dict | Secret) for one in items
+    )
 
 
 class _Flattener:
@@ -112,7 +130,10 @@ class _Flattener:
             if get_origin(kind) is dict:
                 inner = bare(get_args(kind)[1])
                 if not _is_section(inner):
-                    return self.leaf((*key, _entry(kind, ".".join(parts[index:]))), inner, value)
+                    entry = _entry(kind, ".".join(parts[index:]))
+                    if is_param((*key, entry)) and isinstance(value, dict) and value:
+                        return self.section(key, kind, {f"{entry}.{own}": value[own] for own in value})
+                    return self.leaf((*key, entry), inner, value)
                 key, kind = (*key, _entry(kind, part)), inner
                 continue
             name = next((name for name in fields_of(kind) if _plain(name) == _plain(part)), None)
@@ -144,35 +165,39 @@ class _Flattener:
         fix = f"did you mean {match}? Remove this one ({remove})." if match else f"remove it ({remove})."
         return self.refuse(typed, value, "unknown key", fix)
 
+    def as_typed(self, key: Key, value: Any, warn: bool) -> Any:
+        if isinstance(value, list):
+            return [self.as_typed(key, item, warn) for item in value]
+        if not isinstance(value, Retyped):
+            return value
+        if warn:
+            self.findings.warn(
+                f"{'.'.join(key)}: put {value.text} in quotes in the stack file. "
+                f"The next `pulumi config set` would rewrite it as {value.read_as}."
+            )
+        return value.text
+
     def leaf(self, key: Key, kind: Any, value: Any) -> None:
-        name = ".".join(key)
-        if isinstance(value, Retyped):
-            if kind is str:
-                self.findings.warn(
-                    f"{name}: put {value.text} in quotes in the stack file. "
-                    f"The next `pulumi config set` would rewrite it as {value.read_as}."
-                )
-            value = value.text
+        name, verbatim = ".".join(key), key[-1] in VERBATIM_LISTS
+        value = self.as_typed(key, value, warn=kind is str or verbatim or is_param(key))
         if isinstance(value, bool):
             value = str(value).lower()
         if get_origin(kind) is tuple and isinstance(value, str) and isinstance(decode(value), list):
             value = decode(value)
-        if (
-            isinstance(value, list)
-            and get_origin(kind) is tuple
-            and key[0] == "sweep"
-            and key[1] != "byProfile"
-        ):
-            if key[1] != "exclude" and any(isinstance(item, dict) for item in value):
+        if isinstance(value, list) and get_origin(kind) is tuple and (is_axis(key) or verbatim):
+            if key[1] != "exclude" and _holds_mapping(value):
+                among = "an axis's values" if is_axis(key) else "its items"
                 fix = "put that item in quotes; a secret belongs in secrets.<VAR>."
-                return self.refuse(key, None, "a mapping or a secret among an axis's values", fix)
+                return self.refuse(key, None, f"a mapping or a secret among {among}", fix)
             value = json.dumps(value)
         if isinstance(value, list) and get_origin(kind) is tuple and all(isinstance(v, str) for v in value):
             value = ",".join(value)
         if not isinstance(value, str | Secret | None):
             return self.refuse(key, None, "a list or mapping where text belongs", "put the value in quotes.")
+        if value is None and is_param(key) and kind is str:
+            return self.refuse(key, None, "it has no value", "put one in quotes, as '' or 'null'.")
         if value is None or (isinstance(value, str) and not value.strip()):
-            if not is_variable(key):
+            if not (is_variable(key) or (is_param(key) and kind is str)):
                 return None
             value = value or ""
         earlier = self.values.setdefault(key, value)

@@ -11,11 +11,12 @@ from pydantic import ValidationError
 
 from ..errors import Findings
 from ..identity import MAIN_RUN
+from . import lists
 from .fields import explain
-from .keys import Key, Value, flatten, is_variable
+from .keys import Key, Value, flatten, is_axis, is_param, is_variable
 from .models import RunConfig, StackConfig
 from .roles import check_role
-from .sources import Secret
+from .sources import Secret, decode
 
 TOKEN_LIKE = re.compile(r"(?s).*:.+|(gh[a-z]_|github_pat_|glpat-|hf_).*|.{24,}")
 SETTINGS = ("exclude", "parallel", "budget", "rerun", "by_profile")  # of a sweep; its other keys are axes
@@ -37,12 +38,13 @@ class RunRequest:
     inherited: frozenset[str] = frozenset()
     credentials: str | None = field(default=None, repr=False)  # user:password for the repo
     swept: Mapping[str, str] = field(default_factory=dict)  # of a trial: the keys that are not under run.*
+    siblings: Mapping[str, str] = field(default_factory=dict)  # the names of the stack's runs, by id
 
     def key(self, name: str) -> str:
         """The config key that holds, or would hold, one of this run's values."""
         if name in self.swept:
             return self.swept[name]
-        if name in self.inherited:
+        if name in self.inherited or name.partition(".")[0] in self.inherited:
             return f"defaults.{name}"
         return f"run.{name}" if self.id == MAIN_RUN else f"runs.{self.id}.{name}"
 
@@ -98,7 +100,11 @@ def _unwrap(values: dict[Key, Value], findings: Findings) -> tuple[dict[Key, str
         elif key == ("sweep", "repo") and isinstance(value, str):
             if all(_repo(name, url, findings)[0] for url in re.split(r'[,"\s]+', value) if url):
                 texts[key] = value
-        elif key[-1] == "repo" and not is_variable(key) and (key[0] != "sweep" or isinstance(value, str)):
+        elif (
+            key[-1] == "repo"
+            and not (is_variable(key) or is_param(key))
+            and (key[0] != "sweep" or isinstance(value, str))
+        ):
             url, login = _repo(name, value, findings)
             if url:
                 texts[key] = url
@@ -146,24 +152,59 @@ def _check_secrets(secrets: Mapping[str, str], findings: Findings) -> None:
         findings.add("secrets", None, what, "keep bulky ones in a store that the script reads.")
 
 
+def merged(base: Any, own: Any) -> Any:
+    """`own` over `base`. Sections and mappings are merged, key by key."""
+    if isinstance(own, dict):
+        return {**base, **own}
+    if base is None or not hasattr(own, "model_fields_set"):
+        return own
+    changes = {name: merged(getattr(base, name), getattr(own, name)) for name in own.model_fields_set}
+    if changes.get("script") or changes.get("command"):
+        changes = {"script": None, "command": None} | changes
+    return base.model_copy(update=changes)
+
+
 def _request(run_id: str, own: RunConfig, defaults: RunConfig, logins: Mapping[Key, str]) -> RunRequest:
-    inherited = defaults.model_fields_set - own.model_fields_set - {"env"}
+    inherited = defaults.model_fields_set - own.model_fields_set - {"env", "params"}
     if own.script or own.command:
         inherited -= {"script", "command"}
+    by_name = own.model_fields_set & {"resume"} | {"env", "params"}
     config = own.model_copy(
-        update={**{name: getattr(defaults, name) for name in inherited}, "env": {**defaults.env, **own.env}}
+        update={name: getattr(defaults, name) for name in inherited}
+        | {name: merged(getattr(defaults, name), getattr(own, name)) for name in by_name}
     )
+    keys = {RunConfig.model_fields[name].alias or name for name in inherited}
+    for group in ("env", "params"):
+        keys |= {f"{group}.{name}" for name in getattr(defaults, group).keys() - getattr(own, group).keys()}
     section = ("run",) if run_id == MAIN_RUN else ("runs", run_id)
     return RunRequest(
-        run_id,
-        config,
-        frozenset(RunConfig.model_fields[name].alias or name for name in inherited),
-        logins.get(("defaults",) if "repo" in inherited else section),
+        run_id, config, frozenset(keys), logins.get(("defaults",) if "repo" in inherited else section)
     )
 
 
-def load(settings: Mapping[str, Any], findings: Findings) -> Loaded:
+def _keep_launched_readings(texts: dict[Key, str], launched: Mapping[str, Any], findings: Findings) -> None:
+    """Release 0.1.0 split an axis at every comma. Reading its sweeps otherwise would replace their trials."""
+    for key, text in texts.items():
+        if not is_axis(key) or isinstance(decode(text), list):
+            continue
+        stored: Any = launched
+        for part in key[1:]:
+            stored = stored.get(part) if isinstance(stored, dict) else None
+        at_every_comma = lists.tidy(text.split(","))
+        if stored == list(at_every_comma) and at_every_comma != lists.axis(text):
+            texts[key] = json.dumps(stored)
+            findings.warn(
+                f"{'.'.join(key)} stays split at every comma, as when its sweep was launched. "
+                "To keep commas within a value, write the values as a YAML list."
+            )
+
+
+def load(
+    settings: Mapping[str, Any], findings: Findings, launched: Mapping[str, Any] | None = None
+) -> Loaded:
+    """`launched` has the settings of the stack's sweep, as they were read at its last update."""
     texts, logins = _unwrap(flatten(settings, findings), findings)
+    _keep_launched_readings(texts, launched or {}, findings)
     config = _validate(texts, findings)
     check_role(config, texts, findings)
     _check_secrets(config.secrets, findings)

@@ -10,20 +10,27 @@ from ..errors import InvalidError
 from .fields import (
     AS_LIST,
     Axis,
+    AxisOfWords,
     Boolean,
+    CheckpointGlob,
     Cores,
     Dollars,
+    Expressions,
+    IgnorePatterns,
     Image,
     Label,
     Line,
     Lower,
     Mebibytes,
     ObjectName,
+    ParamName,
     RepoPath,
+    Requirements,
     Seconds,
     Text,
     Variable,
     Word,
+    Words,
     between,
     key,
     lower,
@@ -137,6 +144,15 @@ class SlurmConfig(SlurmJob):
     python: Word = key("Python 3.8 or newer, on the login and compute nodes", "python3")
 
 
+class ResumeConfig(Section):
+    when: CheckpointGlob | None = key("a glob under the checkpoint folder, like `out/ckpt.pt`")
+    args: Words = key("arguments added last when it matches; `{{match}}` is the newest match", ())
+
+
+class MetricsConfig(Section):
+    pattern: Expressions = key("regular expressions over the output; each named group is a metric", ())
+
+
 class RunConfig(Section):
     """`run.*`, `runs.<id>.*` and `defaults.*`."""
 
@@ -149,12 +165,36 @@ class RunConfig(Section):
         otherwise="`train.sh`, else `train.py`",
     )
     command: Text | None = key("a shell line instead of a script; needs no repo")
+    args: Words = key(
+        "the script's arguments: a YAML list, or text split as a shell would, with nothing expanded. "
+        'A `command` gets them as `"$@"`',
+        (),
+    )
+    params: dict[ParamName, Text] = key("named arguments, after `args`; a name keeps its case and dots", {})
+    param_style: Annotated[Literal["flags", "hydra"], one_of("flags", "hydra")] = key(
+        "`flags` gives `--name=value`; `hydra` gives `name=value`", "flags"
+    )
+    requirements: Requirements | None = key(
+        "`auto`, or the path of a requirements file, `pyproject.toml` or `uv.lock`",
+        otherwise="the packages that are there",
+    )
+    include: IgnorePatterns = key("patterns as in .gitignore: pack these although git ignores them", ())
+    ignore: IgnorePatterns = key("patterns as in .gitignore: leave these out although git does not", ())
+    outputs: Annotated[tuple[RepoPath, ...], AS_LIST] = key(
+        "folders in the repo that are durable while the script writes them", ()
+    )
+    resume: ResumeConfig | None = key("how to tell the script to go on from a checkpoint")
+    metrics: MetricsConfig | None = key("how to read metrics from the script's output")
     config: RepoPath | None = key("path in the repo, given to the script as `$JOB_CONFIG`")
     device_config: RepoPath | None = key(
         "path in the repo, given to the script as `$DEVICE_CONFIG`",
         otherwise="what the profile maps the script to",
     )
     setup: Text | None = key("a shell line run first in the same shell; the run fails if it does")
+    strict: Boolean = key(
+        "a failing line or pipeline member of `setup` or `command` fails the run, instead of being a warning",
+        False,
+    )
     framework: Annotated[Literal["script", "torch", "ray"], one_of("script", "torch", "ray")] = key(
         "`script`; `torch` starts torchrun on every node; `ray` starts a Ray cluster, and the script once",
         "script",
@@ -199,7 +239,8 @@ def _axes(model: type[Section], prefix: str = "run") -> type[Section]:
         elif get_origin(field.annotation) is dict:
             fields[name] = (dict[str, Axis], key(f"values of `{where}.*`", {}))
         elif name not in ("name", "replace", "budget"):
-            fields[name] = (Axis, key(f"values of `{where}`", (), alias=field.alias))
+            kind = AxisOfWords if name == "args" else Axis
+            fields[name] = (kind, key(f"values of `{where}`", (), alias=field.alias))
     return create_model(f"{model.__name__}Axes", __base__=Section, **fields)
 
 

@@ -74,11 +74,11 @@ def _is_secure(value: object) -> bool:
     return isinstance(value, dict) and list(value) == ["secure"]
 
 
-def _mark(value: Any, depth: int = 5) -> Any:
+def _mark(value: Any) -> Any:
     if _is_secure(value):
         return Secret(None)
-    if isinstance(value, dict) and depth:
-        return {key: _mark(inner, depth - 1) for key, inner in value.items()}
+    if isinstance(value, dict):
+        return {key: _mark(inner) for key, inner in value.items()}
     return value
 
 
@@ -100,7 +100,11 @@ def _restore(value: Any, typed: Any, secret: bool) -> Any:
         known = typed if isinstance(typed, dict) else {}
         return {key: _restore(inner, known.get(key), secret) for key, inner in value.items()}
     if isinstance(typed, list):
-        return typed
+        read = value if isinstance(value, list) and len(value) == len(typed) else typed
+        return [
+            _restore(inner, item, False) if isinstance(item, str) else item
+            for inner, item in zip(read, typed, strict=True)
+        ]
     return Secret(value) if secret and value and isinstance(value, str) else value
 
 

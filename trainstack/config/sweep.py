@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from ..errors import Findings, suggest
 from ..identity import fingerprint
 from .fields import explain
-from .load import SETTINGS, RunRequest
+from .load import SETTINGS, RunRequest, merged
 from .models import RunConfig, SweepConfig
 
 MAX_TRIALS = 10_000
@@ -47,18 +47,6 @@ def _parse(axis: str, text: str) -> RunConfig:
     for section in reversed(sections):
         nested = {section: nested}
     return RunConfig.model_validate(nested)
-
-
-def _over(base: Any, own: Any) -> Any:
-    """Sections and mappings are merged, key by key."""
-    if isinstance(own, dict):
-        return {**base, **own}
-    if base is None or not hasattr(own, "model_fields_set"):
-        return own
-    changes = {name: _over(getattr(base, name), getattr(own, name)) for name in own.model_fields_set}
-    if changes.get("script") or changes.get("command"):
-        changes = {"script": None, "command": None} | changes
-    return base.model_copy(update=changes)
 
 
 def _values(axes: Axes, findings: Findings) -> dict[str, dict[str, RunConfig]]:
@@ -151,11 +139,11 @@ def expand(base: RunRequest, sweep: SweepConfig, axes: Axes, findings: Findings)
         if own := sweep.by_profile.get(profile):
             given = _flat(own.model_dump(by_alias=True, exclude_unset=True))
             config, swept = (
-                _over(start, own),
+                merged(start, own),
                 {name: f"sweep.byProfile.{profile}.{name}" for name, _ in given} | keys,
             )
         for axis, text in chosen.items():
-            config = _over(config, values[axis][text])
+            config = merged(config, values[axis][text])
         identity = fingerprint(config.identity())
         trials.setdefault(identity, Trial(replace(base, config=config, swept=swept), chosen, identity))
     return list(trials.values())

@@ -46,6 +46,10 @@ class Receipt(Stored, frozen=True, omit_defaults=True):
     ground: dict[str, Any] | None = None  # a Ground or GcpGround, as the location says
     runs: tuple[RunReceipt, ...] = ()
 
+    @property
+    def sweep_settings(self) -> dict[str, Any]:
+        return self.sweep.settings if self.sweep else {}
+
     def __str__(self) -> str:
         """The format comes first. That also keeps Pulumi from spreading the JSON over a screenful."""
         return f"{FORMAT} {self.to_json()}"
