@@ -78,6 +78,7 @@ KARPENTER = Controller("sigs.k8s.io/karpenter", "v1.14.1", "/kwok", ("pkg/apis/c
 KUEUE = Controller("sigs.k8s.io/kueue", "v0.17.8", "/cmd/kueue", JOBSET.crds, JOBSET.webhooks)
 KUBERAY = Controller("github.com/ray-project/kuberay/ray-operator", "v1.5.0", "", ("config/crd/bases",))
 RAY = "2.61.0"
+LIBRARIES = ("lightning==2.6.6", "transformers==5.27.1", "accelerate", "tensorboard")
 
 
 def trainer(release: str) -> Controller:
@@ -182,6 +183,16 @@ def ray(address: str) -> Path:
             text = services.read_text()
             assert f"{probe})" in text  # it would learn its own address from a public resolver
             services.write_text(text.replace(f"{probe})", f'{probe} or "{address}:53")'))
+    return folder
+
+
+def libraries() -> Path:
+    """A Python environment over the bed's torch, with the libraries whose files trainstack reads."""
+    folder, torch = CACHE / "libraries-1", conda("torch-1")
+    if not is_cached(folder):
+        with building(folder):
+            run(torch / "bin" / "python", "-m", "venv", "--system-site-packages", folder)
+            run(folder / "bin" / "python", "-m", "pip", "install", "--only-binary=:all:", *LIBRARIES)
     return folder
 
 

@@ -1,13 +1,16 @@
+import contextlib
 import json
 import os
 import shutil
 
+import psutil
 import pytest
 from hypothesis import settings
 from support.aws import Moto
 from support.batch import BatchStack
 from support.kube import Kube
 from support.repos import Repo
+from support.runner import Bench
 from support.slurm import SlurmStack
 from support.stacks import KubernetesStack, LocalStack
 
@@ -86,6 +89,16 @@ def sealed(tmp_path, monkeypatch):
 @pytest.fixture
 def repo(tmp_path):
     return Repo(tmp_path / "repo")
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_FOLDER", str(tmp_path))
+    bench = Bench(tmp_path)
+    yield bench
+    for process in bench.processes():
+        with contextlib.suppress(psutil.Error):
+            process.kill()
 
 
 def _open(kind, *args):

@@ -1,5 +1,6 @@
 """Packs the runner into the one file that travels with a run, so that upgrades never touch it."""
 
+import base64
 import importlib.util
 import io
 import marshal
@@ -11,6 +12,15 @@ from pathlib import Path
 from . import runner
 
 MAIN = b"import sys\nfrom runner.main import main\nsys.exit(main())\n"
+CALL = """
+import base64, sys, tempfile
+with tempfile.NamedTemporaryFile(suffix=".zip") as bundle:
+    bundle.write(base64.b64decode(sys.stdin.readline()))
+    bundle.flush()
+    sys.path.insert(0, bundle.name)
+    from runner.{module} import {function}
+    {function}()
+"""
 UNCHECKED = (1).to_bytes(4, "little") + bytes(8)  # a .pyc header's flags and hash, as in PEP 552
 
 
@@ -22,12 +32,18 @@ def _bytecode(source: Path) -> bytes:
 @cache
 def runner_zip(compiled: bool = False) -> bytes:
     """Python caches nothing from a zip file, so one for this same Python is better `compiled`."""
-    sources = sorted(Path(runner.__file__).parent.glob("*.py"))
-    members = {"__main__.py": MAIN} | {f"runner/{path.name}": path.read_bytes() for path in sources}
+    package = Path(runner.__file__).parent
+    sources = {path.relative_to(package.parent).as_posix(): path for path in sorted(package.rglob("*.py"))}
+    members = {"__main__.py": MAIN} | {name: path.read_bytes() for name, path in sources.items()}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content, 0 if compiled else zipfile.ZIP_DEFLATED)
-        for path in sources if compiled else ():
-            archive.writestr(zipfile.ZipInfo(f"runner/{path.name}c"), _bytecode(path))
+        for name in sources if compiled else ():
+            archive.writestr(zipfile.ZipInfo(f"{name}c"), _bytecode(sources[name]))
     return buffer.getvalue()
+
+
+def call(module: str, function: str) -> tuple[str, bytes]:
+    """A program that calls a function of the runner on another machine, and the first line of its input."""
+    return CALL.format(module=module, function=function), base64.b64encode(runner_zip()) + b"\n"

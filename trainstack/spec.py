@@ -75,6 +75,22 @@ class TrialSpec(Stored, frozen=True):
     axes: dict[str, str]
 
 
+class PackagesSpec(Stored, frozen=True):
+    """What `run.requirements` asks for."""
+
+    file: str
+    digest: str  # of the file, and of all in the repo that it refers to
+    project: str  # the folder of the repo's own package
+    project_digest: str | None  # of what that package's build reads; None if it has no build
+
+
+class RunWarning(Stored, frozen=True):
+    """Something that a run left behind, skipped or did again. docs/troubleshooting.md lists the kinds."""
+
+    kind: str
+    text: str
+
+
 class RunSpec(Stored, frozen=True):
     name: str
     id: str
@@ -113,6 +129,19 @@ class RunSpec(Stored, frozen=True):
     ray: str | None = None
     trial: TrialSpec | None = None
     instance_types: tuple[str, ...] = ()  # those that could hold it
+    # The runner has the defaults of these too, in runner.defaults.
+    args: tuple[str, ...] = ()
+    params: dict[str, str] = field(default_factory=dict)
+    param_style: str = "flags"
+    inputs: dict[str, str] = field(default_factory=dict)  # by id, the runs that its arguments name
+    packages: PackagesSpec | None = None
+    version: dict[str, str] = field(default_factory=dict)  # the variable that tells setuptools-scm
+    outputs: tuple[str, ...] = ()
+    resume_when: str | None = None
+    resume_args: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+    strict: bool = False
+    warnings: tuple[RunWarning, ...] = ()  # what was known at its launch
 
     @property
     def placement(self) -> Placement | None:
@@ -140,6 +169,8 @@ class Status(Stored, frozen=True):
     attempts: tuple[dict[str, Any], ...] = ()
     loads: tuple[dict[str, Any], ...] = ()  # of a running Ray run's nodes
     metrics: dict[str, Any] = field(default_factory=dict)
+    warnings: tuple[RunWarning, ...] = ()  # the runner's; trainstack.launch.outcome has them all
+    left: dict[str, dict[str, Any]] = field(default_factory=dict)  # what is in `checkpoints` and `files`
     submitted: bool = True  # false between an interrupted `up` and its repeat
     released: bool = False  # its stack has let go of it
 

@@ -14,9 +14,15 @@ def loaded(settings):
     return result
 
 
+def _setting(value):
+    return value if isinstance(value, list | dict) else str(value)
+
+
 def try_spec(root, settings=None, name="test-run", **run):
     findings = Findings()
-    loaded = load({**(settings or {}), **{f"run.{key}": str(value) for key, value in run.items()}}, findings)
+    loaded = load(
+        {**(settings or {}), **{f"run.{key}": _setting(value) for key, value in run.items()}}, findings
+    )
     site = find_site(loaded.config, Project(root), "dev", findings, scope="abcd1234", connect=False)
     return resolve(loaded.requests[0], name, site, findings), findings
 
@@ -25,3 +31,9 @@ def make_spec(root, settings=None, name="test-run", **run):
     resolved, findings = try_spec(root, settings, name, **run)
     findings.raise_problems()
     return resolved
+
+
+def advice(root, settings=None, **run):
+    """The preview's warnings and mistakes, as one text."""
+    findings = try_spec(root, settings, **run)[1]
+    return "\n".join(map(str, [*findings.warnings, *findings.problems]))

@@ -96,9 +96,52 @@ def test_a_node_that_bills_without_offering_gpus_is_named(gpus, cause):
         ("KeyError: 'memory'", "script-failed"),
     ],
 )
-def test_the_log_gives_the_cause_also_behind_a_launchers_report(tmp_path, line, cause):
-    earlier = "CUDA out of memory in an earlier attempt\n"
-    (tmp_path / "node-0.attempt-1.log").write_text(earlier)
-    (tmp_path / "node-0.attempt-2.log").write_text(f"{line}\n" + "report\n" * 60 + "1%\r\x1b[1m99%\r\n")
-    found = causes.explain({"reason": "it exited"}, causes.last_lines(tmp_path, 0, len(earlier)), None)
+def test_the_log_gives_the_cause(tmp_path, line, cause):
+    found = explained(tmp_path, f"{line}\n" + "report\n" * 60 + "1%\r\x1b[1m99%\r\n")
     assert (found["cause"], found["last_lines"]) == (cause, ["report"] * 9 + ["99%"])
+
+
+def explained(folder, text):
+    (folder / "log").write_text(text)
+    return causes.explain({"reason": "it exited"}, causes.diagnose(folder / "log"))
+
+
+def traceback(error, prefix=""):
+    lines = ["Traceback (most recent call last):", '  File "train.py", line 1', error]
+    return "".join(f"{prefix}{line}\n" for line in lines)
+
+
+OOM = "torch.OutOfMemoryError: CUDA out of memory."
+CHATTER = "step 1 of a rank that goes on\n" * 200_000
+LOST_PEER = traceback("RuntimeError: Connection closed by peer", "[rank0]: ")
+REPORT = traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ") + "=====\n" * 30
+
+
+@pytest.mark.parametrize(
+    ("parts", "cause", "last"),
+    [
+        ([traceback(OOM, "[rank1]: "), CHATTER, LOST_PEER, REPORT], "cuda-out-of-memory", f"[rank1]: {OOM}"),
+        ([traceback(OOM), CHATTER], "cuda-out-of-memory", OOM),
+        (["CUDA out of memory\n", CHATTER, REPORT], "cuda-out-of-memory", "CUDA out of memory"),
+        ([traceback("Odd: 1", "[rank1]: "), CHATTER, LOST_PEER, REPORT], "script-failed", "[rank1]: Odd: 1"),
+        ([traceback(OOM), CHATTER, traceback("KeyError: 1")], "script-failed", "KeyError: 1"),
+        (["CUDA out of memory; halving the batch\n", CHATTER, "bye\n"], "script-failed", "bye"),
+        (
+            ["usage: x\n", "E0101 00:00:00.0 1 torch/distributed/api.py] failed\n", REPORT],
+            "script-failed",
+            "usage: x",
+        ),
+    ],
+    ids=range(7),
+)
+def test_the_scripts_own_error_is_found_behind_whatever_follows(tmp_path, parts, cause, last):
+    found = explained(tmp_path, "".join(parts))
+    assert (found["cause"], found["last_lines"][-1]) == (cause, last)
+
+
+def test_the_node_with_the_real_error_gives_the_cause_though_its_peer_exits_first(bench):
+    first = f"until [ -e $TRAIN_CHECKPOINT_DIR/go ]; do sleep .05; done; printf %s '{LOST_PEER}'; exit 1"
+    second = f"printf %s '{traceback(OOM)}'; touch $TRAIN_CHECKPOINT_DIR/go; sleep 600"
+    run = bench.run(nodes=2, command=f"if [ $TRAIN_NODE_RANK = 0 ]; then {first}; fi; {second}")
+    assert (run.state, run.cause, run.last_lines[2]) == ("failed", "cuda-out-of-memory", OOM)
+    assert run.reason.endswith("on node 1")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.repos import Repo
+from support.runs import advice, make_spec, try_spec
 
 from trainstack.code import archive
 from trainstack.code.stage import _find, moved_on, stage
@@ -120,3 +121,53 @@ def test_urls(tmp_path, repo_text, url):
 def test_what_is_no_repo_is_refused(tmp_path, text):
     with pytest.raises(InvalidError, match=r"no folder|git cannot read"):
         stage(text, None, None, tmp_path)
+
+
+def packed_names(tmp_path, **run):
+    return sorted(archive.Contents(make_spec(tmp_path, **run)[1]).files)
+
+
+def test_include_and_ignore(tmp_path, repo):
+    repo.commit({".gitignore": "data/\n*.bin\n", "docs/a.md": "", "docs/keep.md": ""})
+    repo.write({"data/small/a.bin": "", "data/small/b.tmp": "", "data/big/c": "", "deep/d.bin": ""})
+    run = {
+        "repo": repo.path,
+        "include": "data/small/,/deep/*.bin",
+        "ignore": "docs/*,!keep.md,*.tmp,.gitignore",
+    }
+    assert packed_names(tmp_path, **run) == ["data/small/a.bin", "deep/d.bin", "docs/keep.md", "train.sh"]
+    assert packed_names(tmp_path, **run, ref="trunk") == ["docs/keep.md", "train.sh"]
+    assert "data/small/ matches no file that is packed. A commit" in advice(tmp_path, **run, ref="trunk")
+    assert "docs/a.md" in packed_names(tmp_path, repo=repo.path, ref="trunk")
+
+
+def test_the_preview_names_what_the_job_will_lack(tmp_path, repo):
+    inner = Repo(tmp_path / "inner")
+    repo.git("submodule", "add", "-q", inner.url, "vendor/lib")
+    for name, target in {
+        "common": "../common",
+        "sets": "/data/sets",
+        "own": "train.sh",
+        "last": "out/x",
+    }.items():
+        (repo.path / name).symlink_to(target)
+    repo.commit({".gitignore": "data/\nout/\n__pycache__/\nenv/\n"})
+    repo.git("submodule", "deinit", "-f", "vendor/lib")
+    repo.write({"data/a": "", "out/x": "", "a/__pycache__/b.pyc": "", "env/pyvenv.cfg": ""})
+    (spec, _), findings = try_spec(tmp_path, repo=repo.path, outputs="out")
+    links, submodules, ignored = findings.warnings
+    assert "packed: common -> ../common. Set" in links
+    assert "empty in the job: vendor/lib. Run" in submodules
+    assert ignored.startswith("git ignores data/, so")
+    assert [one.text for one in spec.warnings] == [links, submodules]
+    assert advice(tmp_path, repo=repo.path, outputs="out", ignore="common,vendor/,data/") == ""
+
+
+@pytest.mark.parametrize("ref", [{}, {"ref": "trunk"}])
+def test_a_folder_that_git_refuses_is_not_packed_some_other_way(tmp_path, repo, monkeypatch, ref):
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    said = advice(tmp_path, repo=repo.path, **ref)
+    assert (
+        f"owns\n    Fix: if you trust it, run `git config --global --add safe.directory {repo.path}`" in said
+    )

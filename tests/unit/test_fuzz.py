@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import shlex
+import shutil
 from unittest import mock
 from urllib.parse import quote
 
@@ -23,7 +24,9 @@ from trainstack.config.sweep import axes_of, expand
 from trainstack.errors import ConfigError, Findings, InvalidError
 from trainstack.hardware.profile import read_profile
 from trainstack.hardware.schema import SYNONYMS, ProfileFile
-from trainstack.runner import gather, metrics
+from trainstack.runner import gather
+from trainstack.runner.folder import RunFolder
+from trainstack.runner.metrics.latest import Latest
 from trainstack.runner.output import Redactor
 from trainstack.targets.slurm.sbatch import seconds_of
 
@@ -260,7 +263,10 @@ ROWS = st.lists(PAIRS, max_size=3).map(lambda row: "{" + ",".join(f'"{k}":{v}' f
 @given(st.lists(ROWS.map(str.encode) | st.binary(max_size=8), max_size=6), st.sampled_from([b"\n", b"\r\n"]))
 def test_metrics_files(folder, lines, end):
     (folder / "metrics.jsonl").write_bytes(end.join([*lines, b'{"last": 2.5}']))
-    latest, summary = metrics.latest(folder / "metrics.jsonl"), gather._metrics(folder, curves=True)
+    shutil.rmtree(folder / "metrics", ignore_errors=True)
+    follower = Latest(RunFolder(folder), Redactor([]))
+    follower.update()
+    latest, summary = follower.summary()["metrics"], gather.metrics(RunFolder(folder), curves=True)
     assert latest["last"] == summary["last"]["last"] == 2.5
     json.dumps([latest, summary], ensure_ascii=False, allow_nan=False).encode()
     assert all(abs(one) < 1 << 63 for one in latest.values() if isinstance(one, int))

@@ -9,13 +9,15 @@ from support.runs import make_spec, try_spec
 
 from trainstack import units, yamlfile
 from trainstack.code import archive
-from trainstack.config import fields, keys, sweep
+from trainstack.config import fields, keys, lists, sweep
 from trainstack.config.load import MAX_SECRETS, load
 from trainstack.config.sources import Secret
 from trainstack.errors import ConfigError, Findings
 from trainstack.hardware.profile import read_profile
 from trainstack.launch.resolve import MAX_ENV
-from trainstack.runner import gather, metrics
+from trainstack.launch.script_keys import MAX_ARGUMENTS
+from trainstack.runner import metrics, outputs
+from trainstack.runner.metrics import latest
 from trainstack.targets.kubernetes import manifests
 from trainstack.targets.record import new_record
 
@@ -39,16 +41,19 @@ def test_the_page_states_the_codes_numbers():
         [MAX_ENV],
         [MAX_SECRETS],
         [fields.MAX_TEXT],
+        [MAX_ARGUMENTS],
         [fields.MAX_LINE],
-        [fields.MAX_ITEMS],
+        [lists.MAX_ITEMS],
         [units.MAX_DAYS],
         [units.MAX_TEBIBYTES],
         [units.MAX_CORES],
         [yamlfile.MAX_BYTES, yamlfile.MAX_DEPTH, yamlfile.MAX_NODES],
         [keys.MAX_KEYS],
         [sweep.MAX_TRIALS, sweep.MAX_COMBINATIONS],
-        [metrics.WINDOW, metrics.MAX_DEPTH],
-        [gather.MOST_KEYS, gather.LONGEST_LINE],
+        [outputs.MOST_BYTES, outputs.MOST_FILES],
+        [metrics.LONGEST_LINE, metrics.MAX_DEPTH],
+        [metrics.MOST_NAMES],
+        [latest.ROOM],
     ]
 
 
@@ -100,10 +105,11 @@ def test_the_secrets_together():
 def test_the_largest_run_fits_every_targets_store(tmp_path):
     quotes = '"' * ((16 << 10) - 3)
     run = {"command": quotes, "setup": quotes, **{f"env.{name}": quotes for name in "AB"}}
+    run |= {"args": [quotes], "metrics.pattern": f"(?P<a>{quotes[9:]})", "outputs": quotes}
     spec, _ = make_spec(tmp_path, {"target": "kubernetes"}, **run)
     stored = sum(len(text.encode()) for text in new_record(spec).values())
     runner = sum(map(len, manifests.runner_files().values()))
-    assert stored + metrics.WINDOW < 400_000
+    assert stored + latest.ROOM < 400_000
     assert stored + runner + manifests.INLINE_CODE_LIMIT < 1 << 20
 
 
@@ -221,18 +227,12 @@ def test_lfs_files_are_measured_before_they_are_fetched(tmp_path, repo):
     )
 
 
-def test_the_latest_metrics_fit_a_record_however_they_are_escaped(tmp_path):
-    path = tmp_path / "metrics.jsonl"
-    deep = [f'{{"d{depth}": {"[" * (depth - 1)}{"]" * (depth - 1)}}}' for depth in (20, 21)]
-    path.write_text("\n".join([f'{{"loss": 1, "sample": "{"é" * 30_000}"}}', *deep]), encoding="utf-8")
-    assert list(metrics.latest(path)) == ["loss", "d20"]
+def test_the_arguments_together(tmp_path):
+    def refusal(size):
+        return said(try_spec(tmp_path, command='"$@"', args="x" * 100, **{"params.a": "x" * (size - 103)})[1])
 
-
-def test_a_metrics_line_that_is_too_long_is_one_skipped_line(tmp_path):
-    lines = [b'{"a": 1}'.rjust(1 << 20), b'{"b": 1}'.rjust((1 << 20) + 1), b'{"c": 1}'.rjust(3 << 20), b"x"]
-    (tmp_path / "metrics.jsonl").write_bytes(b"\n".join(lines))
-    found = gather._metrics(tmp_path, curves=False)
-    assert (found["last"], found["lines"]) == ({"a": 1}, [2, 3, 4])
+    assert refusal(32 << 10) == ""
+    assert re.match(r"run.args: more than 32 KiB", refusal((32 << 10) + 1))
 
 
 def test_the_environment_counts_as_it_is_stored(tmp_path):

@@ -1,9 +1,16 @@
-"""Logs and metrics."""
+"""Logs, and the secrets in them."""
 
+import os
+import random
+import re
+import string
+import subprocess
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainstack.runner import logs, metrics
+from trainstack.runner import logs
 from trainstack.runner.output import Redactor
 
 PIECES = st.lists(st.text("ab\n", max_size=7), max_size=12)
@@ -55,9 +62,45 @@ def test_a_long_log_comes_in_bounded_chunks(tmp_path):
     assert logs.read(tmp_path, 0, 0, 20_000)[1] == b"0123456789\n" * 20_000
 
 
-def test_metrics_survive_stray_text_nan_and_a_torn_line(tmp_path):
-    path = tmp_path / "metrics.jsonl"
-    path.write_bytes(
-        b'{"step": 1, "accuracy": 0.5}\r\nhello\xff\n[1]\n{"step": 2, "loss": NaN, "big": 1e999}\n{"step": 3'
-    )
-    assert metrics.latest(path) == {"step": 2, "accuracy": 0.5, "loss": None, "big": None}
+@given(st.lists(st.text("ab\r\n", max_size=6), max_size=6))
+def test_a_redrawn_line_counts_as_its_last_state_however_it_is_cut(pieces):
+    redraws = logs.Redraws()
+    shown = b"".join([*(redraws.feed(piece.encode()) for piece in pieces), redraws.finish()]).decode()
+    states = [re.search(r"[^\r]*\r*\Z", line)[0] for line in "".join(pieces).split("\n")]
+    assert shown == "\n".join(states)
+
+
+KEY = "sk-" + "".join(random.Random(1).choices(string.ascii_letters + string.digits, k=80)) + " '$/é\"+?&"
+PRINTERS = [
+    'printf %s "$KEY" | base64',
+    'echo "$KEY" | base64',
+    'echo "u:$KEY" | base64 -w 64',
+    'echo "a user with a long name, to push it far into a line:$KEY" | base64 | sed "s/$/\r/"',
+    'echo "user:$KEY" | base64 | tr +/ -_',
+    'printf %s "$KEY" | od -An -v -tx1 | tr -d " \n" | fold -w 60',
+    'printf "%q\n" "$KEY"',
+    '(set -x; : "$KEY") 2>&1',
+    "export -p | grep ' KEY='",
+    """python3 -c 'import os; print({"k": os.environ["KEY"]}, os.environb[b"KEY"])'""",
+    """python3 -c 'import os, urllib.parse as u; k=os.getenv("KEY"); print(u.quote(k), u.quote_plus(k))'""",
+]
+
+
+@pytest.mark.parametrize("printer", PRINTERS)
+def test_a_secret_is_masked_as_ordinary_tools_print_it(printer):
+    assert len(KEY.encode()) == 93
+    env = {**os.environ, "KEY": KEY, "LC_ALL": "C.UTF-8"}
+    printed = subprocess.check_output(["bash", "-c", printer], env=env)
+    for size in (1, 7, 77, 1000):
+        redactor = Redactor([KEY])
+        chunks = [printed[start : start + size] for start in range(0, len(printed), size)]
+        output = b"".join(map(redactor.feed, [*chunks, b""]))
+        assert b"[secret]" in output
+        assert len(output) <= len(printed) - 80, output
+        assert KEY[10:30].encode() not in output
+
+
+def test_each_line_of_a_long_secret_is_masked_and_an_ordinary_line_is_not_held_back():
+    redactor = Redactor(["-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEF\n"])
+    assert redactor.feed(b"[rank0] MIIEvQIBADANBgkqhkiG9w0BAQEF\n") == b"[rank0] [secret]\n"
+    assert redactor.feed(b"loss 2.5M\n") == b"loss 2.5M\n"

@@ -27,7 +27,9 @@ from trainstack.launch.sweep_plan import resolve_trials, sweep_name, trials_of
 from trainstack.project import Project
 from trainstack.report.formats import as_csv, as_html
 from trainstack.report.table import Report
-from trainstack.runner import script
+from trainstack.runner import shell
+from trainstack.runner.defaults import DEFAULTS
+from trainstack.spec import RunWarning
 from trainstack.targets.kubernetes import manifests
 from trainstack.targets.slurm import sbatch
 from trainstack.targets.slurm.link import Link
@@ -194,17 +196,17 @@ def test_text_stays_text_in_sbatchs_script_and_options(root, echo, text):
 @SLOW
 @given(st.lists(TEXT, min_size=1, max_size=4), st.sampled_from(["sh", "bash"]))
 @example([HOSTILE, ""], "sh")
-def test_words_stay_words_through_the_login_nodes_shell(root, echo, words, shell):
+def test_words_stay_words_through_the_login_nodes_shell(root, echo, words, its_shell):
     link = Link("cluster", "python3")
     link._ssh = ["ssh"]
     *_, line = link.command([str(echo), *words])
-    assert words_seen([shell, "-c", line], env={"PATH": os.defpath, "HOME": str(root)}) == words
+    assert words_seen([its_shell, "-c", line], env={"PATH": os.defpath, "HOME": str(root)}) == words
 
 
 @SLOW
 @given(TEXT, st.sampled_from(["script", "torch", "ray"]))
 @example(HOSTILE, "torch")
-def test_paths_stay_text_in_the_runners_shell_lines(root, text, framework):
+def test_paths_and_arguments_stay_text_in_the_runners_shell_lines(root, text, framework):
     with tempfile.TemporaryDirectory(dir=root) as scratch:
         name = text.replace("/", "") + ".sh"
         folder, python = Path(scratch, name), Path(scratch, "python3")
@@ -213,9 +215,12 @@ def test_paths_stay_text_in_the_runners_shell_lines(root, text, framework):
         python.write_text('#!/bin/sh\nuntil [ "$2" = -c ]; do shift; done\nexec "$@"')  # as torchrun or Ray
         python.chmod(0o755)
         env = {"PATH": f"{scratch}:{os.defpath}", "TRAIN_REPO_ROOT": str(folder), "TRAIN_SCRIPT_REL": name}
-        env["TRAINSTACK_RAY_PACKAGES"] = scratch
-        command = script.command({"command": None, "script": name, "framework": framework})
-        assert words_seen(command, env=env, cwd=scratch) == [str(folder / name), str(folder)]
+        env |= dict.fromkeys(("TRAINSTACK_RAY_PACKAGES", "TRAINSTACK_MARKS"), scratch)
+        spec = DEFAULTS | {"command": None, "setup": "set -- x", "script": name, "framework": framework}
+        program, variables = shell.program(spec, folder, [text, ""])
+        env |= variables | {"TRAINSTACK_ENVIRONMENT_FD": "2"}
+        seen = words_seen(["bash", "-c", program], env=env, cwd=scratch)
+        assert seen == [str(folder / name), str(folder), text, ""]
 
 
 @SLOW
@@ -244,7 +249,8 @@ def test_batch_has_no_text_to_take_for_a_parameter(root, text):
 
 
 def report_of(title, key, value):
-    return Report(title, [], [f"m{key}"], [{"name": title, f"m{key}": value}], {}, None, [], [value])
+    rows, warnings = [{"name": title, f"m{key}": value}], {title: [RunWarning("x", value)]}
+    return Report(title, [], [], (), [f"m{key}"], set(), rows, {}, {}, None, False, [], warnings)
 
 
 @FEWER

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import math
 
 import pytest
 from hypothesis import given
@@ -8,9 +9,9 @@ from hypothesis import strategies as st
 from support.runs import make_spec
 
 from trainstack.errors import TrainstackError
+from trainstack.report.build import build_report
 from trainstack.report.formats import as_csv, as_html
-from trainstack.report.table import build_report
-from trainstack.runner.gather import POINTS, summarise
+from trainstack.runner.metrics.curves import POINTS, summarise
 from trainstack.spec import Status, TrialSpec
 
 HOSTILE = "=1+1 </script><img src=x onerror=alert(1)> /*SCRIPT*/"
@@ -56,14 +57,73 @@ def test_text_stays_text(report):
 
 @given(st.lists(st.binary(max_size=20).filter(lambda line: b"{" not in line and line.strip()), max_size=8))
 def test_a_bad_line_loses_only_itself(noise):
-    bad = [*noise, b'{"loss": NaN}', b'{"loss": 1e999}', b'{"loss": 0.']
+    bad = [*noise, b'{"loss": 0.']
     found = summarise(
-        [b'\xef\xbb\xbf{"step": 1, "loss": 2}\r\n', b"\n", *bad[:-1], b'{"step": 2, "loss": 1}', bad[-1]]
+        [b'\xef\xbb\xbf{"step": 1, "loss": 2}\r\n', b"\n", *noise, b'{"step": 2, "loss": 1}', bad[-1]]
     )
-    assert (found["last"]["loss"], found["curves"], found["skipped"]) == (
-        1,
-        {"loss": [[1, 2], [2, 1]]},
-        len(bad),
+    assert (found["last"]["loss"], found["curves"]) == (1, {"loss": [[1, 2], [2, 1]]})
+    assert found["skipped"] == [*range(3, 3 + len(noise)), 4 + len(noise)][:6]
+
+
+def report_of(tmp_path, runs, **options):
+    """`runs` has each one's lines of metrics and its keys."""
+    statuses, gathered = [], {}
+    for name, (rows, keys) in runs.items():
+        spec, _ = make_spec(tmp_path, name=name, **{"command": '"$@"', **keys})
+        statuses.append(Status(spec=spec, state="succeeded", created=0, checkpoint_dir="", metrics=rows[-1]))
+        gathered[name] = summarise(json.dumps(row).encode() for row in rows)
+    return build_report("t", statuses, gathered, **options)
+
+
+def losses(*values):
+    return [{"loss": value} for value in values], {}
+
+
+@pytest.mark.parametrize("at_best", [False, True])
+def test_a_run_that_diverged_is_never_best(tmp_path, at_best):
+    runs = {"a": losses(0.3, math.nan, math.nan), "b": losses(0.9, 0.6, 0.4), "c": losses(math.inf, 0.5)}
+    report = report_of(tmp_path, runs, at_best=at_best)
+    assert (report.best["name"], report.diverged) == ("b", ["a"])
+    assert report.warnings[0].startswith("a: It has diverged")
+
+
+def test_at_best_takes_each_runs_best_value(tmp_path):
+    runs = {"a": losses(0.9, 0.2, 0.8), "b": losses(0.9, 0.6, 0.4)}
+    assert report_of(tmp_path, runs).best["name"] == "b"
+    assert [row["loss"] for row in report_of(tmp_path, runs, at_best=True).rows] == [0.2, 0.4]
+    assert [row["loss"] for row in report_of(tmp_path, runs, best="loss:max", at_best=True).rows] == [
+        0.9,
+        0.9,
+    ]
+    with pytest.raises(TrainstackError, match="--at best needs a metric"):
+        report_of(tmp_path, runs, best="seconds", at_best=True)
+
+
+def test_nested_objects_are_flattened_and_only_a_value_that_is_not_finite_goes(tmp_path):
+    row = {"bbox/AP": 75.77, "bbox/APs": math.nan, "val": {"acc": 0.5, "top": {"5": 0.9}}}
+    report = report_of(tmp_path, {"a": ([row], {})}, best="val/acc")
+    assert report.json_rows()[0]["metrics"] == {
+        "bbox/AP": 75.77,
+        "val/acc": 0.5,
+        "val/top/5": 0.9,
+        "val": json.dumps(row["val"]),
+    }
+    assert ("val" in report.columns, "val" in report.all_columns, report.warnings) == (False, True, [])
+
+
+def test_ordinary_runs_show_what_differs_and_where_they_come_from(tmp_path, repo):
+    repo.write({"new.txt": "not committed"})
+    common = {"repo": repo.path, "env.SEED": 1}
+    runs = {
+        name: ([{"loss": 1}], {**common, "params.lr": rate}) for name, rate in {"a": 0.1, "b": 0.01}.items()
+    }
+    report = report_of(tmp_path, runs, sort="lr")
+    assert [row["settings"] for row in report.json_rows()] == [{"params.lr": "0.01"}, {"params.lr": "0.1"}]
+    row = next(csv.DictReader(io.StringIO(as_csv(report))))
+    assert (row["created"], len(row["uncommitted"]), "@" in row["owner"]) == (
+        "1970-01-01T00:00:00+00:00",
+        8,
+        True,
     )
 
 

@@ -1,84 +1,20 @@
 """The real runner as a real process, under faults that a scheduler can cause."""
 
-import contextlib
 import json
 import os
-import signal
-import subprocess
 import sys
 
 import psutil
 import pytest
-from support.runs import make_spec
-from support.waiting import processes_with, until
+from support.waiting import until
 
-from trainstack.bundle import runner_zip
 from trainstack.errors import TrainstackError
-from trainstack.location import Location
 from trainstack.runner import EXIT_BUSY, EXIT_RESTART
 from trainstack.runner.attempt import outcome
 from trainstack.runner.folder import RunFolder
-from trainstack.targets import open_target
 
 STARTED = 'echo "$TRAIN_NODE_RANK" >> "$TRAIN_CHECKPOINT_DIR/starts"; '
 FIRST_TIME = '[ "$TRAIN_ATTEMPT" = 2 ] && exit; '
-# As the runner, but giving up on a silent node after 2 s.
-IMPATIENT = """
-import sys
-sys.path.append(sys.argv.pop(1))
-from runner import main, node
-node.PATIENCE = 2
-sys.exit(main.main())
-"""
-
-
-class Bench:
-    def __init__(self, tmp_path):
-        self.tmp = tmp_path
-        self.target = open_target(Location(target="local", home=str(tmp_path / "home")))
-        self.folder = self.target.folder("test-run")
-
-    def submit(self, secrets=None, **run):
-        self.spec, archive = make_spec(self.tmp, **run)
-        self.target.submit(self.spec, archive, secrets or {})
-
-    def prepare(self, **run):
-        """A folder whose nodes the test starts itself, as a scheduler would."""
-        self.folder.create(make_spec(self.tmp, **run)[0].to_data())
-        self.folder.runner.write_bytes(runner_zip())
-
-    def node(self, rank=0):
-        return subprocess.Popen(
-            [sys.executable, "-Ic", IMPATIENT, self.folder.runner, "local", self.folder.path, str(rank)]
-        )
-
-    def starts(self, count=0):
-        path = self.folder.checkpoints / "starts"
-        until(lambda: path.exists() and len(path.read_text().split()) >= count, "the script")
-        return len(path.read_text().split())
-
-    def result(self):
-        until(lambda: not self.target.observe("test-run").live, "the end")
-        return self.target.observe("test-run")
-
-    def processes(self):
-        return processes_with("TEST_FOLDER", str(self.tmp))
-
-    def runners(self):
-        return [one for one in self.processes() if str(self.folder.runner) in one.cmdline()]
-
-    def log(self, rank=0):
-        return self.folder.log(rank, 1).read_text()
-
-
-@pytest.fixture
-def bench(tmp_path, monkeypatch):
-    monkeypatch.setenv("TEST_FOLDER", str(tmp_path))
-    bench = Bench(tmp_path)
-    yield bench
-    for process in bench.processes():
-        with contextlib.suppress(psutil.Error):
-            process.kill()
 
 
 def test_a_second_runner_is_stopped_and_an_ended_run_never_starts(bench):
@@ -153,23 +89,6 @@ def test_endless_interruptions_end_the_run(tmp_path, monkeypatch):
     assert states == ["interrupted", "interrupted", "failed"]
 
 
-def test_a_child_of_the_script_gets_time_to_save(bench, repo):
-    child = """\
-import os, signal, sys, time
-signal.signal(signal.SIGUSR1, lambda *_: print("usr1"))
-signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.5), print("saved"), sys.exit()))
-open(os.environ["TRAIN_CHECKPOINT_DIR"] + "/starts", "w").write("x")
-time.sleep(600)
-"""
-    repo.commit({"train.sh": "trap : USR1; python3 child.py; echo never", "child.py": child})
-    bench.submit(repo=repo.url)
-    bench.starts(1)
-    next(one for one in bench.runners() if "local" in one.cmdline()).send_signal(signal.SIGUSR1)
-    until(lambda: bench.log() == "usr1\n", "the signal")
-    bench.target.cancel("test-run", "enough")
-    assert bench.log() == "usr1\nsaved\ntrainstack: enough\n"
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands orphans to the runner")
 def test_a_daemon_without_our_environment_ends_with_the_run(bench):
     bench.submit(
@@ -205,12 +124,6 @@ def test_setup_shares_the_shell_and_its_failure_stops_the_run(bench):
     bench.submit(setup="(exit 4)", command="echo never")
     assert bench.result().exit_code == 4
     assert "never" not in bench.log()
-
-
-def test_a_secret_in_the_metrics_stays_out_of_the_record(bench):
-    bench.submit({"KEY": "hunter2"}, command='echo "{\\"url\\": \\"x?$KEY\\"}" >> "$TRAIN_METRICS_FILE"')
-    until(lambda: not bench.processes(), "the end")
-    assert bench.result().metrics == {"url": "x?[secret]"}
 
 
 def test_nodes_on_one_machine_get_their_own_gpus(bench, monkeypatch):

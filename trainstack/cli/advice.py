@@ -25,6 +25,7 @@ STEPS = {
     "timed-out": "raise {key}.timeout, and set {key}.resumeFrom to {name} to go on from its checkpoints",
     "budget": "raise {key}.budget, and set {key}.resumeFrom to {name} to go on from its checkpoints",
     "script-failed": "trainstack logs --tail 50 {node}{name}",
+    "requirements-failed": "correct that file or the index settings; see `trainstack logs {node}{name}`",
     "ray-failed": "trainstack logs --tail 50 {node}{name}",
     "idle": "trainstack shell {profile}",
 }
@@ -68,9 +69,20 @@ def next_step(run: Status) -> str:
     if run.live:
         return f"trainstack logs -f {run.name}"
     if run.state == "succeeded":
-        return f"to fetch its checkpoints: trainstack cp {run.name}:checkpoints ."
+        kept = (
+            [name for name, listing in run.left.items() if listing["count"]] if run.left else ["checkpoints"]
+        )
+        fetching = (f"to fetch its {name}: trainstack cp {run.name}:{name} ." for name in kept)
+        return "; ".join(fetching) or f"it left no files; to read its output: trainstack logs {run.name}"
     if spec.trial and run.state in FAILED and not run.released:
         return "to launch the sweep's failed trials again: trainstack rerun"
     if spec.id.startswith("launch-"):
         return "to run it again, repeat `trainstack launch`"
     return f"to run it again: {'pulumi up' if run.released else f'change {key}.attempt, then pulumi up'}"
+
+
+def where_else(run: Status) -> str:
+    """A sentence to follow the news that a run's checkpoint folder is empty, if it has other files."""
+    if not run.left.get("files", {}).get("count"):
+        return ""
+    return f" What the script wrote beside itself is in {run.name}:files; see run.outputs."

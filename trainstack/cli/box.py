@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from ..config.models import RunConfig
 from ..errors import Findings, TrainstackError
 from ..identity import run_name
 from ..launch.estimates import describe_launch
 from ..launch.plan import check_caps
 from ..launch.resolve import resolve
 from ..launch.site import find_site
+from ..runner.shell import tolerant
 from ..spec import Status
 from ..units import show_seconds
 from . import follow, terminal, views
@@ -16,6 +18,11 @@ from .session import Session
 
 BOX_ID = "shell"
 WAIT = "exec sleep 2147483647"
+# Of `defaults.*`, a box takes the machine and its setup, and not the job.
+JOB_ONLY = {
+    *("repo", "ref", "include", "ignore", "requirements", "config", "device_config", "strict"),
+    *("args", "params", "outputs", "resume", "resume_from", "metrics"),
+}
 DEFAULT_TIMEOUT = 12 * 3600  # for a box that something keeps busy
 
 
@@ -23,9 +30,10 @@ def _launch(session: Session, profile: str, idle: int, settings: Mapping[str, st
     assert session.note
     loaded = session.one_run(BOX_ID, {**settings, "profile": profile, "command": WAIT})
     (request,) = loaded.requests
-    # Of `defaults.*`, a box takes the machine and not the job.
-    job_only = {"repo", "ref", "config", "device_config", "resume_from", "setup"}
-    changes: dict[str, object] = dict.fromkeys(job_only - loaded.config.runs[BOX_ID].model_fields_set)
+    given, blank = loaded.config.runs[BOX_ID].model_fields_set, RunConfig()
+    changes: dict[str, object] = {name: getattr(blank, name) for name in JOB_ONLY - given}
+    if request.config.setup and "setup" not in given:  # which may need a repo, and a box has none
+        changes["setup"] = tolerant(request.config.setup)
     changes |= {"name": f"shell-{profile}", "framework": "script", "nodes": 1, "retries": 0}
     if not (request.config.timeout or request.config.budget):
         changes["timeout"] = DEFAULT_TIMEOUT

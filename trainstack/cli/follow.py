@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from ..errors import TrainstackError, UnreachableError
-from ..runner.logs import CHUNK
+from ..runner.logs import CHUNK, Redraws
 from ..spec import Status
 from ..targets import Target
 from ..units import show_seconds
@@ -101,14 +101,17 @@ def print_logs(target: Target, run: Status, rank: int, tail: int | None, follow:
     if not _has_started(watcher.run):
         say(f"There is no output. {headline(watcher.run)}")
         return watcher.run
-    offset = 0
+    offset, redraws = 0, None if tail is None else Redraws()
     with target.store(run.spec) as store:
         while True:
             offset, data = store.read_log(rank, offset, tail)
-            tail = None
+            tail, caught_up = None, len(data) < CHUNK
+            if redraws:  # what is still to come is drawn as it comes
+                data = redraws.feed(data) + (redraws.finish() if caught_up else b"")
+                redraws = None if caught_up else redraws
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
-            if len(data) == CHUNK:
+            if not caught_up:
                 continue
             if not (follow and watcher.run.live):
                 return watcher.run

@@ -94,7 +94,7 @@ def duration(flag: str, text: str) -> int:
 
 def run_settings(pairs: list[str] | None) -> dict[str, str]:
     for pair in pairs or ():
-        if "=" not in pair.strip("=") and not pair.startswith(("env.", "run.env.")):
+        if "=" not in pair.strip("=") and not pair.startswith(("env.", "run.env.", "params.", "run.params.")):
             raise TrainstackError(f"--set {pair}: write it as KEY=VALUE, like timeout=2h.")
     return {
         key.strip().removeprefix("run."): value

@@ -14,16 +14,15 @@ def purge_run(target: Target, run: Status, ask: Callable[[], None]) -> None:
     others = [one for one in target.runs() if one.name != run.name]
     for heir in (one for one in others if one.live and one.spec.resume_from == run.name):
         raise TrainstackError(f"{heir.name} resumes from {run.name}. Wait until it has ended.")
+    for reader in (one for one in others if one.live and run.name in one.spec.inputs.values()):
+        raise TrainstackError(f"{reader.name} reads the checkpoints of {run.name}. Wait until it has ended.")
     with target.store(run.spec) as store:
         folder, code = store.folder, run.spec.code
-        checkpoints, logs, everything = store.measure(folder.checkpoints, folder.logs, folder.path)
-        rest = (everything[0] - checkpoints[0] - logs[0], everything[1] - checkpoints[1] - logs[1])
+        parts = {"checkpoints": folder.checkpoints, "files": folder.files, "logs": folder.logs}
+        *amounts, everything = store.measure(*parts.values(), folder.path)
+        rest = tuple(everything[at] - sum(amount[at] for amount in amounts) for at in (0, 1))
         print(printable(f"{run.name} ({run.state}) belongs to {run.spec.owner}. {folder.path} holds:"))
-        for label, amount in {
-            "checkpoints": checkpoints,
-            "logs": logs,
-            "metrics, record, code": rest,
-        }.items():
+        for label, amount in zip([*parts, "metrics, record, code"], [*amounts, rest], strict=True):
             print(f"  {label:<23}{show_files(*amount)}")
         ask()
         in_use = {one.spec.code.digest for one in target.runs() if one.spec.code and one.name != run.name}

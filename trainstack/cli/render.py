@@ -1,6 +1,7 @@
 """`trainstack render`: what the stack's runs would submit, with no cluster and no engine."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
@@ -29,15 +30,17 @@ def resolve_runs(
     earlier = session.note.receipt if session.note else None
     site = find_site(loaded.config, project, stack, findings, earlier, connect=False, note=session.note)
     launched = {(run.id, run.fingerprint): run.name for run in (earlier.runs if earlier else ())}
-    resolved = []
+    names = {run.id: run.name for run in (earlier.runs if earlier else ())}
     for request in loaded.requests:
         values = request.config.identity()
         name = launched.get((request.id, fingerprint(values)))
-        name = name or run_name(site.owner, stack, request.id, values, taken=lambda _: False)
-        resolved.append(resolve(request, name, site, findings))
+        names[request.id] = name or run_name(site.owner, stack, request.id, values, taken=lambda _: False)
+    resolved = [
+        resolve(replace(one, siblings=names), names[one.id], site, findings) for one in loaded.requests
+    ]
     if loaded.swept:
         before = earlier.sweep if earlier else None
-        trials, receipt = trials_of(loaded.swept, site, before, findings)
+        trials, receipt = trials_of(replace(loaded.swept, siblings=names), site, before, findings)
         name = before.name if before and before.base == receipt.base else sweep_name(site, receipt.base, ())
         resolved += ((spec, None) for _, spec in resolve_trials(trials, name, [], site, findings, None)[0])
     report(findings)

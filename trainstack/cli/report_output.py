@@ -60,7 +60,16 @@ def print_report(report: Report) -> None:
         if len({name.rpartition("-")[0][:20] for name in cells["name"]}) == 1 and report.axes:
             cells["name"] = [name.removeprefix(f"{report.title}-") for name in cells["name"]]
         order = dict.fromkeys(
-            ["name", *report.axes, "state", *report.asked, "cost", "per_dollar", *reversed(shown)]
+            [
+                "name",
+                *report.axes,
+                "state",
+                *report.asked,
+                *report.settings,
+                "cost",
+                "per_dollar",
+                *reversed(shown),
+            ]
         )
         room = shutil.get_terminal_size().columns + 2
         for column in (one for one in order if one in shown):
@@ -77,8 +86,9 @@ def print_report(report: Report) -> None:
     if left_out:
         say(f"No room for {', '.join(left_out)}. A pipe, --csv or --html has them.")
     if report.best and report.goal:
-        axes = "".join(f" {axis}={report.best[axis]}" for axis in report.axes if axis in report.best)
+        axes = "".join(f" {axis}={report.best[axis]}" for axis in report.labels if axis in report.best)
         value = cell(report.goal.metric, report.best[report.goal.metric])
+        when = " at its best" if report.at_best else ""
         print()
         print_field("best", f"{report.best['name']}{axes}", 6)
-        print_field("", f"by {report.goal.metric} ({report.goal.direction}): {value}", 6)
+        print_field("", f"by {report.goal.metric} ({report.goal.direction}){when}: {value}", 6)

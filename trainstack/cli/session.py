@@ -65,7 +65,8 @@ class Session:
         from ..config.load import load
 
         project, stack = self.require_stack()
-        return load(sources.from_file(project.stack_file(stack), project.name), findings)
+        settings = sources.from_file(project.stack_file(stack), project.name)
+        return load(settings, findings, self.note.receipt.sweep_settings if self.note else None)
 
     def one_run(self, run_id: str, values: Mapping[str, str], namespace: str | None = None) -> "Loaded":
         """The stack's config with this run in place of its own, and perhaps in another namespace."""

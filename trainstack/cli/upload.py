@@ -11,6 +11,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from ..errors import TrainstackError
 from ..spec import Status
 from ..targets import Target
+from .advice import where_else
 from .terminal import printable, show_files
 
 
@@ -40,7 +41,9 @@ def upload_checkpoints(target: Target, run: Status, destination: str) -> None:
         with target.store(run.spec) as store:
             ((count, size),) = store.measure(store.folder.checkpoints)
             if not count:
-                raise TrainstackError(f"{run.name} has no checkpoints: {store.folder.checkpoints} is empty.")
+                raise TrainstackError(
+                    f"{run.name} has no checkpoints: {store.folder.checkpoints} is empty.{where_else(run)}"
+                )
             print(f"Uploading {show_files(count, size)}.", file=sys.stderr)
             store.each_file("checkpoints", put)
     except (BotoCoreError, ClientError, Boto3Error) as error:

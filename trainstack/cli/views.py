@@ -1,5 +1,7 @@
 """How runs look in a terminal and in JSON."""
 
+import posixpath
+import shlex
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -7,12 +9,18 @@ from datetime import UTC, datetime
 from typing import get_args
 
 from ..launch.cost import seconds_run, spent
+from ..launch.outcome import settings_of, warnings_of
+from ..runner.arguments import templates
 from ..runner.files import Json
+from ..runner.metrics.rows import flat
+from ..runner.written import show_size
 from ..spec import State, Status
 from ..units import show_seconds
 from .advice import next_step
 from .session import trials_in
-from .terminal import dollars, print_field, printable, table
+from .terminal import dollars, print_field, printable, say, table
+
+MOST_METRICS = 40  # that `status` prints
 
 
 def _stamp(seconds: float | None) -> str | None:
@@ -21,6 +29,16 @@ def _stamp(seconds: float | None) -> str | None:
 
 def headline(run: Status) -> str:
     return printable(f"{run.name} {'is ' * run.live}{run.state}" + (f": {run.reason}" if run.reason else ""))
+
+
+def say_warnings(runs: Sequence[Status]) -> None:
+    """So that a run which has succeeded is not taken at its word when it has something to add."""
+    warned = [run for run in runs if warnings_of(run)]
+    if len(runs) == 1:
+        for warning in warnings_of(runs[0]):
+            say(f"warning: {warning.text}")
+    elif warned:
+        say(f"warning: {len(warned)} of these runs have warnings. See `trainstack status {warned[0].name}`.")
 
 
 def run_json(run: Status) -> Json:
@@ -64,6 +82,9 @@ def run_json(run: Status) -> Json:
         "checkpoint_dir": run.checkpoint_dir,
         "metrics": run.metrics,
         "loads": list(run.loads),
+        "warnings": [one.to_data() for one in warnings_of(run)],
+        "settings": settings_of(spec),
+        "left": run.left,
     }
 
 
@@ -112,7 +133,8 @@ def print_trials(trials: Sequence[Status]) -> None:
         ("NAME", "STATE", "COST", "AXES"),
         [(run.name, run.state, dollars(spent(run)), axes_text(run)) for run in trials],
     )
-    print(f"\n{progress(trials)}")
+    print(f"\n{progress(trials)}", flush=True)
+    say_warnings(trials)
 
 
 def print_spend(runs: Sequence[Status]) -> None:
@@ -135,12 +157,38 @@ def print_spend(runs: Sequence[Status]) -> None:
         table(("OWNER", "RUNS", "LIVE", "$/HOUR", "SPENT"), rows)
 
 
+def _metrics_text(run: Status) -> str:
+    values = [
+        f"{key}={value:.5g}" if isinstance(value, float) else f"{key}={value}"
+        for key, value in flat(run.metrics).items()
+    ]
+    more = f"  and {len(values) - MOST_METRICS:,} more; see --json" if len(values) > MOST_METRICS else ""
+    return "  ".join(values[:MOST_METRICS]) + more
+
+
+def _holdings(listing: Json) -> str:
+    count, names = listing["count"], listing["largest"]
+    if not count:
+        return "empty"
+    amount = f"{'' if listing['complete'] else 'over '}{count:,} file{'s' if count > 1 else ''}"
+    return (
+        f"{amount}, {show_size(listing['bytes'])}: {', '.join(names)}{', ...' if count > len(names) else ''}"
+    )
+
+
+def _print_left(run: Status, claim: str) -> None:
+    """Where the run's files are, and once an attempt has ended, what they are."""
+    left = {} if run.live else run.left
+    print_field("checkpoints", run.checkpoint_dir + claim)
+    if "checkpoints" in left:
+        print_field("", _holdings(left["checkpoints"]))
+    if left.get("files", {}).get("count"):
+        print_field("files", posixpath.join(posixpath.dirname(run.checkpoint_dir), "files") + claim)
+        print_field("", _holdings(left["files"]))
+
+
 def print_status(run: Status) -> None:
     spec = run.spec
-    values = (
-        f"{key}={value:.5g}" if isinstance(value, float) else f"{key}={value}"
-        for key, value in run.metrics.items()
-    )
     claim = f" on claim {spec.pod.claims['checkpoints']}" if spec.pod else ""
     paid = f", about {dollars(spent(run))}" if spec.price_per_hour else ""
     attempts = "1 attempt" if len(run.attempts) == 1 else f"{len(run.attempts)} attempts"
@@ -152,14 +200,17 @@ def print_status(run: Status) -> None:
         "axes": axes_text(run),
         "code": str(spec.code or ""),
         "runs": "a shell" if spec.idle_limit else spec.script or spec.command or "",
+        "arguments": shlex.join(templates(spec.to_data(), resuming=False)),
         "on": f"{spec.target}, {spec.nodes} x {spec.profile}",
         "time": f"{show_seconds(seconds_run(run), 2)} in {attempts}{paid}",
-        "metrics": "  ".join(values),
-        "checkpoints": run.checkpoint_dir + claim,
-        "next": next_step(run),
+        "metrics": _metrics_text(run),
     }
     for label, text in lines.items():
         print_field(label, text)
+    _print_left(run, claim)
+    for warning in warnings_of(run):
+        print_field("warning", warning.text)
+    print_field("next", next_step(run))
     for node in run.loads:
         print_field(f"node {node['rank']}", f"{node['host']}: load {node['load']} on {node['cpus']} CPUs")
     for number, line in enumerate(run.last_lines):

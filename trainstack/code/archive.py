@@ -7,17 +7,18 @@ import posixpath
 import stat
 import tarfile
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Literal, cast
 
 from ..errors import InvalidError
+from ..runner import CODE_TIME
 from ..runner.files import scratch_name
 
 MAX_BYTES = 1 << 30
 MAX_FILES = 100_000
-MODIFIED = 946_684_800  # the year 2000: tools that build zip files refuse dates before 1980
-LEAVE_OUT = "list data and outputs in .gitignore, and keep datasets in the data folder."
+LEAVE_OUT = "list data and outputs in .gitignore or run.ignore, and keep datasets in the data folder."
 
 
 def check_count(names: Collection[str]) -> None:
@@ -51,7 +52,7 @@ def _members(root: Path, names: Iterable[str]) -> list[tarfile.TarInfo]:
         except (FileNotFoundError, NotADirectoryError):
             continue  # tracked, but deleted since
         member = tarfile.TarInfo(name)
-        member.mtime, member.mode = MODIFIED, 0o755 if found.st_mode & stat.S_IXUSR else 0o644
+        member.mtime, member.mode = CODE_TIME, 0o755 if found.st_mode & stat.S_IXUSR else 0o644
         if stat.S_ISLNK(found.st_mode):
             member.type, member.linkname = tarfile.SYMTYPE, os.readlink(root / name)
         elif stat.S_ISREG(found.st_mode):
@@ -93,35 +94,71 @@ def pack(root: Path, names: Iterable[str], folder: Path) -> Path:
 
 class Contents:
     def __init__(self, archive: Path | None) -> None:
-        self._links: dict[str, str] = {}
+        self._archive = archive
+        self._texts: dict[str, str] = {}
+        self.links: dict[str, str] = {}
         self.files: set[str] = set()
         if archive:
             with tarfile.open(archive, "r:gz") as tar:
                 for member in tar:
                     if member.issym():
-                        self._links[member.name] = member.linkname
+                        self.links[member.name] = member.linkname
                     else:
                         self.files.add(member.name)
 
-    def look_up(self, path: str) -> Literal["file", "folder", "missing", "outside"]:
-        """What a job would find at a path, following links as it would."""
+    def _read(self, names: Collection[str]) -> Iterator[tuple[str, bytes]]:
+        """Each of these that is a file, or a link to one."""
+        wanted: dict[str, list[str]] = {}
+        for name in names:
+            if (target := self._resolve(name) or "") in self.files:
+                wanted.setdefault(target, []).append(name)
+        if wanted and self._archive:
+            with tarfile.open(self._archive, "r|gz") as tar:
+                for member in tar:
+                    if member.name in wanted and (file := tar.extractfile(member)):
+                        content = file.read()
+                        yield from ((name, content) for name in wanted[member.name])
+
+    def text(self, name: str) -> str:
+        """Empty if there is no such file."""
+        if name not in self._texts:
+            self._texts[name] = "".join(data.decode("utf-8-sig", "replace") for _, data in self._read([name]))
+        return self._texts[name]
+
+    def digests(self, names: Collection[str]) -> dict[str, str]:
+        return {name: hashlib.sha256(data).hexdigest() for name, data in self._read(names)}
+
+    def _resolve(self, path: str) -> str | None:
+        """Follows links as a job would. None if they lead out of the repo, and ".." if in a circle."""
         resolved: list[str] = []
         pending, followed = path.split("/"), 0
         while pending:
             part = pending.pop(0)
-            link = self._links.get(posixpath.join(*resolved, part))
+            link = self.links.get(posixpath.join(*resolved, part))
             if (part == ".." and not resolved) or (link and link.startswith("/")):
-                return "outside"
+                return None
             if link:
                 followed += 1
                 if followed > 40:
-                    return "missing"
+                    return ".."
                 pending[:0] = link.split("/")
             elif part == "..":
                 resolved.pop()
             elif part not in ("", "."):
                 resolved.append(part)
-        name = "/".join(resolved)
-        if name in self.files:
-            return "file"
-        return "folder" if any(file.startswith(f"{name}/") for file in self.files) else "missing"
+        return "/".join(resolved)
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        folders = {""}
+        for name in (*self.files, *self.links):
+            while (name := posixpath.dirname(name)) not in folders:
+                folders.add(name)
+        return folders
+
+    def look_up(self, path: str) -> Literal["file", "folder", "missing", "outside"]:
+        """What a job would find at a path."""
+        name = self._resolve(path)
+        if name is None:
+            return "outside"
+        return "file" if name in self.files else "folder" if name in self._folders else "missing"

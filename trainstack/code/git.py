@@ -36,6 +36,7 @@ class Git:
             "GIT_TERMINAL_PROMPT": "0",
             "GIT_LFS_SKIP_SMUDGE": "1",
             "GIT_OPTIONAL_LOCKS": "0",
+            "LANGUAGE": "en",  # its messages are read
         }
 
     def run(self, *args: str | Path, cwd: Path | None = None, timeout: float = 1800) -> str:

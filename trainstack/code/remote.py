@@ -1,5 +1,6 @@
 """Pins a ref of a git repository to a commit, and checks it out with submodules and LFS files."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,9 @@ from pathlib import Path
 from ..errors import InvalidError, nearest
 from .archive import check_size
 from .git import Git, GitError
+from .selection import Selection
+
+LONGEST_ARGUMENT = 100_000
 
 
 class UnknownRefError(InvalidError):
@@ -42,8 +46,8 @@ def pin(git: Git, url: str, ref: str | None, timeout: float = 120) -> Pin:
     raise UnknownRefError(f"no such branch or tag in {url}" if ref else f"{url} has no default branch", fix)
 
 
-def check_out(git: Git, url: str, pinned: Pin, folder: Path, subfolder: str = "") -> str:
-    """Fill an empty folder, and return the full commit. Only `subfolder` is held to the size limit."""
+def check_out(git: Git, url: str, pinned: Pin, folder: Path, subfolder: str, selection: Selection) -> str:
+    """Fill an empty folder, and return the full commit. Only what is packed is held to the size limit."""
     git.run("init", "-q", cwd=folder)
     git.run("remote", "add", "--", "origin", url, cwd=folder)
     if git.ask("fetch", "-q", "--depth=1", "origin", pinned.commit, cwd=folder) is None:
@@ -58,7 +62,7 @@ def check_out(git: Git, url: str, pinned: Pin, folder: Path, subfolder: str = ""
         paths = git.run("submodule", "foreach", "-q", "--recursive", "pwd", cwd=folder)
         checkouts += map(Path, paths.splitlines())
     for checkout in checkouts:
-        _fetch_large_files(git, checkout, folder / subfolder)
+        _fetch_large_files(git, checkout, folder / subfolder, selection)
     return commit
 
 
@@ -71,17 +75,21 @@ def _announced_size(path: Path) -> int:
     return int(match[1]) if match else 0
 
 
-def _fetch_large_files(git: Git, checkout: Path, packed: Path) -> None:
+def _fetch_large_files(git: Git, checkout: Path, packed: Path, selection: Selection) -> None:
     names = git.run("ls-files", "-z", ":(attr:filter=lfs)", cwd=checkout).split("\0")[:-1]
-    if not names:
+    paths = {name: Path(os.path.relpath(checkout.resolve() / name, packed.resolve())) for name in names}
+    ignored = [name for name in names if selection.ignores(str(paths[name]))]
+    if len(ignored) == len(names):
         return
+    excluded = ",".join(f"/{name}" for name in ignored)
+    options = [f"--exclude={excluded}"] if 0 < len(excluded) < LONGEST_ARGUMENT else []
     filters = ("--get-regexp", r"^lfs\.fetch(in|ex)clude$")  # with these, some stay pointers
     if not any(git.ask("config", *where, *filters, cwd=checkout) for where in ((), ("--file=.lfsconfig",))):
-        wanted = (name for name in names if (checkout.resolve() / name).is_relative_to(packed.resolve()))
+        wanted = (name for name in sorted(paths.keys() - set(ignored)) if paths[name].parts[0] != "..")
         check_size({name: _announced_size(checkout / name) for name in wanted})
     try:
         git.run("lfs", "version", cwd=checkout)
     except GitError:
         raise InvalidError("the repository uses Git LFS", "install git-lfs on this machine.") from None
     git.run("lfs", "install", "--local", "--skip-repo", cwd=checkout)
-    git.run("lfs", "pull", cwd=checkout)
+    git.run("lfs", "pull", *options, cwd=checkout)

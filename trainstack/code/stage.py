@@ -15,6 +15,7 @@ from ..runner import files
 from ..spec import CodeSpec
 from . import archive, remote, snapshot
 from .git import Git, GitError
+from .selection import AS_GIT_HAS_IT, Selection
 
 KEEP_STAGED = 3 * 86400
 
@@ -36,11 +37,11 @@ def _find(repo: str, ref: str | None, base: Path) -> Source:
             return Source(str(folder))
         if ref is None:
             return Source(str(folder), folder)
-        top = git.ask("rev-parse", "--show-toplevel", cwd=folder)
-        if top is None:
+        if not snapshot.is_in_work_tree(git, folder):
             raise remote.UnknownRefError(
                 f"{folder} is no git repository", "remove it, to run the folder as it is."
             )
+        top = git.run("rev-parse", "--show-toplevel", cwd=folder).removesuffix("\n")
         return Source(top, subfolder=str(folder.relative_to(Path(top).resolve())))
     if os.path.exists(folder):
         raise InvalidError("a file, not a folder", "give its folder here, and the file as run.script.")
@@ -60,36 +61,44 @@ def staging_folder() -> Path:
     return folder
 
 
-def _check_out(git: Git, source: Source, pinned: remote.Pin) -> tuple[str, Path]:
+def _check_out(git: Git, source: Source, pinned: remote.Pin, selection: Selection) -> tuple[str, Path]:
     staging = staging_folder()
-    memo = staging / f"{digest(source.url, source.subfolder, pinned.commit, length=32)}.json"
+    memo = (
+        staging / f"{digest(source.url, source.subfolder, pinned.commit, *selection.ignore, length=32)}.json"
+    )
     known = files.read(memo)  # `pulumi up` runs the program twice
     if known and (staging / known["archive"]).exists():
         (staging / known["archive"]).touch()
         return known["commit"], staging / known["archive"]
     with tempfile.TemporaryDirectory() as scratch:
-        commit = remote.check_out(git, source.url, pinned, Path(scratch), source.subfolder)
+        commit = remote.check_out(git, source.url, pinned, Path(scratch), source.subfolder, selection)
         root = Path(scratch, source.subfolder)
         if not root.is_dir():
             raise remote.UnknownRefError(f"it has no folder {source.subfolder}", "use a ref that has.")
         names = git.run("ls-files", "-z", "--recurse-submodules", cwd=root).split("\0")
-        path = archive.pack(root, filter(None, names), staging)
+        path = archive.pack(
+            root, Selection(ignore=selection.ignore).apply(root, filter(None, names)), staging
+        )
     files.write(memo, {"commit": commit, "archive": path.name})
     return commit, path
 
 
-def stage(repo: str, ref: str | None, credentials: str | None, base: Path) -> tuple[CodeSpec, Path]:
+def stage(
+    repo: str, ref: str | None, credentials: str | None, base: Path, selection: Selection = AS_GIT_HAS_IT
+) -> tuple[CodeSpec, Path]:
     source = _find(repo, ref, base)
     git = Git(source.url, credentials)
     commit: str | None
     try:
         if source.folder:
-            path = archive.pack(source.folder, snapshot.list_files(git, source.folder), staging_folder())
+            path = archive.pack(
+                source.folder, snapshot.list_files(git, source.folder, selection), staging_folder()
+            )
             ref, commit, modified = snapshot.position(git, source.folder)
         else:
             pinned = remote.pin(git, source.url, ref)
             ref, modified = pinned.ref, False
-            commit, path = _check_out(git, source, pinned)
+            commit, path = _check_out(git, source, pinned, selection)
     except GitError as error:
         fix = f"check that `git ls-remote {source.url}` works here without a prompt."
         if source.url != repo and source.url.startswith("https://"):
@@ -97,7 +106,7 @@ def stage(repo: str, ref: str | None, credentials: str | None, base: Path) -> tu
         raise InvalidError(f"git cannot read it: {error}", fix) from None
     except OSError as error:
         raise InvalidError(
-            f"it cannot be packed: {error}", "correct that, or list the file in .gitignore."
+            f"it cannot be packed: {error}", "correct that, or list the file in .gitignore or run.ignore."
         ) from None
     code = CodeSpec(
         url=source.url,
@@ -111,13 +120,16 @@ def stage(repo: str, ref: str | None, credentials: str | None, base: Path) -> tu
     return code, path
 
 
-def moved_on(code: CodeSpec, credentials: str | None) -> str | None:
+def moved_on(code: CodeSpec, credentials: str | None, selection: Selection = AS_GIT_HAS_IT) -> str | None:
     """How the code has changed since it was staged. None if it has not, or if that cannot be told."""
     git = Git(code.url, credentials)
     with contextlib.suppress(GitError, InvalidError, OSError):
         if code.snapshot:
             folder = Path(code.url)
-            if folder.is_dir() and archive.digest_of(folder, snapshot.list_files(git, folder)) != code.digest:
+            if (
+                folder.is_dir()
+                and archive.digest_of(folder, snapshot.list_files(git, folder, selection)) != code.digest
+            ):
                 return f"{folder} has changed"
         elif not (code.commit or "").startswith((code.ref or "").lower()):
             now = remote.pin(git, code.url, code.ref, timeout=10)

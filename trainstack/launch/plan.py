@@ -1,9 +1,10 @@
 """Which runs an update keeps, which it launches, and which it must refuse to stop."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..code.selection import Selection
 from ..code.stage import moved_on
 from ..config.load import RunRequest
 from ..errors import Findings
@@ -72,8 +73,8 @@ def _keep(request: RunRequest, held: Held, site: Site, findings: Findings) -> La
     status = held.status
     if status is None:
         return Launch(request, held.receipt, None)
-    spec = status.spec
-    changes = [moved_on(spec.code, request.credentials)] if spec.code else []
+    spec, selection = status.spec, Selection(request.config.include, request.config.ignore)
+    changes = [moved_on(spec.code, request.credentials, selection)] if spec.code else []
     profile = site.library.get(spec.profile, "", Findings())
     if profile and profile.digest != spec.profile_digest:
         changes.append(f"profile {spec.profile} has changed")
@@ -133,7 +134,8 @@ def plan(
     names = {one.receipt.name for one in held}
     may_stop = () if sole_launch else may_stop
     consented = {*may_stop, *(one.receipt.name for one in held if one.receipt.id in forced)}
-    launches, kept = [], []
+    matches: dict[str, Held] = {}
+    siblings: dict[str, str] = {}
     for request in requests:
         values = request.config.identity()
         same = (
@@ -148,17 +150,23 @@ def plan(
             if not match:
                 continue
         if match:
-            kept.append(match)
-            launches.append(_keep(request, match, site, findings))
-            continue
-        name = run_name(
-            site.owner,
-            site.stack,
-            request.id,
-            values,
-            lambda one: one in names or bool(site.target.observe(one)),
+            matches[request.id] = match
+        siblings[request.id] = (
+            match.receipt.name
+            if match
+            else run_name(
+                site.owner,
+                site.stack,
+                request.id,
+                values,
+                lambda one: one in names or bool(site.target.observe(one)),
+            )
         )
-        if resolved := resolve(request, name, site, findings, consented):
+    launches, kept = [], list(matches.values())
+    for request in (replace(one, siblings=siblings) for one in requests if one.id in siblings):
+        if request.id in matches:
+            launches.append(_keep(request, matches[request.id], site, findings))
+        elif resolved := resolve(request, siblings[request.id], site, findings, consented):
             launches.append(Launch(request, RunReceipt.of(resolved[0]), *resolved, new=True, to_submit=True))
     dropped = [one for one in held if one not in kept]
     staying = [*(one.status for one in kept if one.status), *boxes]
@@ -168,7 +176,15 @@ def plan(
     if sole_launch or only_requested:
         sweep = SweepPlan(before, kept=trials)
     else:
-        sweep = plan_sweep(swept, site, trials, before, findings, consented, SWEEP in forced)
+        sweep = plan_sweep(
+            swept and replace(swept, siblings=siblings),
+            site,
+            trials,
+            before,
+            findings,
+            consented,
+            SWEEP in forced,
+        )
     left = [*sweep.dropped]
     if earlier and earlier.sweep and moved:
         left += (run for run in open_target(earlier.location).runs(site.scope) if run.spec.trial)

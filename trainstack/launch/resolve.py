@@ -2,86 +2,25 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from ..code.archive import Contents
-from ..code.remote import UnknownRefError
 from ..config.fields import stored_size
 from ..config.load import RunRequest
-from ..errors import Findings, InvalidError, nearest
+from ..errors import Findings, nearest
 from ..hardware.profile import Profile
 from ..identity import fingerprint
-from ..spec import CodeSpec, PodSpec, RunSpec
+from ..spec import PodSpec, RunSpec
 from ..targets.batch.layout import BatchLayout
 from . import resources
 from .batch_platform import place_job
 from .cluster_platform import place_pod
+from .script_keys import check_arguments
 from .site import Site
+from .staging import stage
 
-DEFAULT_SCRIPTS = ("train.sh", "train.py")
 DEFAULT_GRACE = 30
 MAX_ENV = 64 << 10
-
-
-@dataclass(frozen=True)
-class Staged:
-    code: CodeSpec | None = None
-    archive: Path | None = None
-    script: str | None = None
-    device_config: str | None = None
-
-
-def _check_file(contents: Contents, key: str, path: str, where: str, findings: Findings) -> None:
-    found = contents.look_up(path)
-    if found == "outside":
-        findings.add(key, path, "a link that leaves the repo", "point at a file inside the repo.")
-    elif found != "file":
-        name = path.rpartition("/")[2].lower()
-        alike = sorted(file for file in contents.files if file.rpartition("/")[2].lower() == name)
-        match = alike[0] if alike else nearest(path, sorted(contents.files)[:5000])
-        fix = (
-            f"did you mean {match}?"
-            if match
-            else "give a file's path from the repo's root; git must not ignore it."
-        )
-        findings.add(key, path, f"{'a folder' if found == 'folder' else 'no such file'} in {where}", fix)
-
-
-def _stage(request: RunRequest, profile: Profile | None, site: Site, findings: Findings) -> Staged:
-    run = request.config
-    if run.script and run.command:
-        findings.add(
-            request.key("command"), run.command, f"{request.key('script')} is set too", "remove one of them."
-        )
-    paths = {"script": run.script, "config": run.config, "deviceConfig": run.device_config}
-    if not run.repo:
-        for key, value in {**paths, "script": None, "ref": run.ref}.items():
-            if value:
-                findings.add(
-                    request.key(key), value, "there is no repo", f"set {request.key('repo')}, or remove it."
-                )
-        return Staged()
-    try:
-        code, archive, contents = site.stage(run.repo, run.ref, request.credentials)
-    except InvalidError as error:
-        key, value = ("ref", run.ref) if isinstance(error, UnknownRefError) else ("repo", run.repo)
-        findings.add(request.key(key), value, error.what, error.fix)
-        return Staged()
-    where = code.url if code.snapshot else f"{code.url} at {code.ref}"
-    if not run.script and not run.command:
-        paths["script"] = next((one for one in DEFAULT_SCRIPTS if contents.look_up(one) != "missing"), None)
-        if paths["script"] is None:
-            what = f"not set, and {where} has neither train.sh nor train.py"
-            findings.add(request.key("script"), None, what, f"set it, or {request.key('command')}.")
-    if profile and not run.device_config:
-        paths["deviceConfig"] = profile.device_configs.get(paths["script"] or "")
-    if run.ray and run.ray.endswith(".whl") and not re.match(r"/|\w+://", run.ray):
-        paths["ray"] = run.ray
-    for key, path in paths.items():
-        if path:
-            _check_file(contents, request.key(key), path, where, findings)
-    return Staged(code, archive, paths["script"], paths["deviceConfig"])
 
 
 def _environment(request: RunRequest, profile: Profile, findings: Findings) -> dict[str, str]:
@@ -151,7 +90,7 @@ def resolve(
     """
     run = request.config
     profile = site.library.get(run.profile, request.key("profile"), findings)
-    staged = _stage(request, profile, site, findings)
+    staged, inputs = stage(request, profile, site, findings), check_arguments(request, findings)
     if profile is None:
         return None
     on_slurm = site.config.target == "slurm"  # whose machines and prices are not the profile's instances
@@ -204,6 +143,18 @@ def resolve(
         pod=pod,
         job=job,
         ray=run.ray,
+        args=run.args,
+        params=run.params,
+        param_style=run.param_style,
+        inputs=inputs,
+        packages=staged.packages,
+        version=staged.version,
+        outputs=staged.outputs,
+        resume_when=run.resume.when if run.resume else None,
+        resume_args=run.resume.args if run.resume else (),
+        patterns=run.metrics.pattern if run.metrics else (),
+        strict=run.strict,
+        warnings=staged.warnings,
         instance_types=tuple(
             one.name
             for one in profile.machines

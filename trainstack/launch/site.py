@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..aws.ground import Ground, survey
 from ..code.archive import Contents
+from ..code.selection import Selection
 from ..code.stage import stage
 from ..config.models import StackConfig
 from ..errors import Findings, InvalidError
@@ -30,6 +31,8 @@ from .receipt import Note, Receipt
 
 if TYPE_CHECKING:
     from ..targets.kubernetes.api import Api
+
+Packed = tuple[CodeSpec, Path, Contents]
 
 
 @dataclass(frozen=True)
@@ -60,21 +63,21 @@ class Site:
         return open_target(self.location)
 
     @cached_property
-    def stage(self) -> Callable[[str, str | None, str | None], tuple[CodeSpec, Path, Contents]]:
-        """Packs a repo, ref and login once, however many runs use them."""
+    def stage(self) -> Callable[[str, str | None, str | None, Selection], Packed]:
+        """Packs a repo, ref, login and selection once, however many runs use them."""
 
         @cache
         def once(
-            repo: str, ref: str | None, credentials: str | None
-        ) -> tuple[CodeSpec, Path, Contents] | InvalidError:
+            repo: str, ref: str | None, credentials: str | None, selection: Selection
+        ) -> Packed | InvalidError:
             try:
-                code, archive = stage(repo, ref, credentials, self.project.root)
+                code, archive = stage(repo, ref, credentials, self.project.root, selection)
             except InvalidError as error:
                 return error
             return code, archive, Contents(archive)
 
-        def staged(repo: str, ref: str | None, credentials: str | None) -> tuple[CodeSpec, Path, Contents]:
-            if isinstance(found := once(repo, ref, credentials), InvalidError):
+        def staged(repo: str, ref: str | None, credentials: str | None, selection: Selection) -> Packed:
+            if isinstance(found := once(repo, ref, credentials, selection), InvalidError):
                 raise found.with_traceback(None)
             return found
 

@@ -30,6 +30,10 @@ def place_on_slurm(
         )
     if request.config.image and not wanted.container:
         findings.warn(f"{request.key('image')} has no effect without slurm.container.")
+    if spec.packages and wanted.container == "pyxis":
+        findings.warn(
+            f"{request.key('requirements')}: with Pyxis the job builds it, so it must reach an index."
+        )
     limit = target.ask_once("time_limit", partition=wanted.partition) if connect and spec.time_limit else None
     options = sbatch.options_for(spec, wanted, sbatch.seconds_of(limit))
     if refusal := connect and target.ask_once("refusal", options=options):

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..code.selection import Selection
 from ..config.load import RunRequest
 from ..config.models import RunConfig, SweepConfig
 from ..config.sweep import Axes, Trial, axes_of, expand
@@ -45,10 +46,13 @@ def _matches(parts: list[str], pattern: list[str]) -> bool:
 
 def _scripts(base: RunRequest, axes: Axes, pinned: Axes, site: Site, findings: Findings) -> Axes:
     found: Axes = {}
+    selection = Selection(base.config.include, base.config.ignore)
     for pattern in (one for one in axes.get("script", ()) if re.search(r"[*?[]", one)):
         repo, ref = (axes.get(key, (getattr(base.config, key),))[0] for key in ("repo", "ref"))
         try:
-            files = pinned.get(pattern) or (site.stage(repo, ref, base.credentials)[2].files if repo else ())
+            files = pinned.get(pattern) or (
+                site.stage(repo, ref, base.credentials, selection)[2].files if repo else ()
+            )
         except InvalidError:  # each trial reports that
             continue
         wanted = pattern.strip().removeprefix("./").split("/")

@@ -30,7 +30,7 @@ def _inert(value: object) -> object:
 
 
 def as_csv(report: Report) -> str:
-    text, columns = io.StringIO(), report.columns
+    text, columns = io.StringIO(), report.all_columns
     lines: list[Sequence[object]] = [
         columns,
         *([row.get(column) for column in columns] for row in report.rows),
@@ -45,7 +45,9 @@ def as_html(report: Report) -> str:
     content = {
         "title": report.title,
         "columns": report.columns,
-        "axes": report.axes,
+        "axes": report.labels,
+        "diverged": report.diverged,
+        "atBest": report.goal.metric if report.at_best and report.goal else None,
         "results": [*report.metrics, "per_dollar"],
         "rows": report.rows,
         "curves": report.curves,

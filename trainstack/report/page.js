@@ -6,7 +6,9 @@ const [GREEN, BLUE, GREY] = ["#1b8a3a", "#1f62c4", "#8d97a8"];
 const valueOf = (row, key) => (Object.hasOwn(row, key) ? row[key] : null);
 const isNumber = (value) => typeof value === "number";
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const settings = (row) => report.axes.filter((axis) => valueOf(row, axis) !== null).map((axis) => `${axis}=${row[axis]}`);
+const settings = (row) => report.axes.filter((axis) => valueOf(row, axis) !== null).map((axis) => `${axis}=${row[axis]}`.slice(0, 100));
+// A legend has no room for whole commands, so there such runs go by their names.
+const short = (text) => (text.length > 60 ? "" : text);
 const label = (row) => [row.name, ...settings(row)].map(plain).join("<br>");
 const spend = rows.some((row) => row.cost > 0) ? "cost" : "seconds";
 let best = null;
@@ -21,14 +23,14 @@ function show(column, value) {
 
 function plot(id, traces, x, y, legend = false) {
   const axis = (text) => ({ title: { text: plain(text) }, gridcolor: "#eceef2", zeroline: false, automargin: true });
-  const layout = { xaxis: axis(x), yaxis: axis(y), margin: { t: 10, r: 10, b: 40, l: 50 }, showlegend: legend, hovermode: "closest", legend: { orientation: "h", y: -0.2 } };
+  const layout = { xaxis: axis(x), yaxis: axis(y), margin: { t: 10, r: 10, b: 40, l: 50 }, showlegend: legend, hovermode: "closest", legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" } };
   Plotly.react(id, traces, layout, { responsive: true, displayModeBar: false });
 }
 
 function drawTradeoff() {
   const metric = $("#result").value;
   const score = (row) => ($("#direction").value === "max" ? row[metric] : -row[metric]);
-  const scored = rows.filter((row) => row.state === "succeeded" && isNumber(valueOf(row, metric)) && isNumber(row[spend]));
+  const scored = rows.filter((row) => row.state === "succeeded" && !report.diverged.includes(row.name) && isNumber(valueOf(row, metric)) && isNumber(row[spend]));
   frontier = [];
   for (const row of scored.sort((a, b) => a[spend] - b[spend] || score(b) - score(a))) {
     if (!frontier.length || score(row) > score(frontier.at(-1))) frontier.push(row);
@@ -50,7 +52,7 @@ function drawCurves() {
   const trace = (chosen, line) => {
     const points = chosen.flatMap((row) => [...curveOf(row).map(([x, y]) => [x, y, row]), [null, null, row]]);
     const labels = new Map(chosen.map((row) => [row, label(row)]));
-    return { x: points.map((one) => one[0]), y: points.map((one) => one[1]), text: points.map((one) => labels.get(one[2])), mode: "lines", line, hoverinfo: "x+y+text", name: plain(chosen.map((row) => settings(row).join(" ") || row.name)[0]) };
+    return { x: points.map((one) => one[0]), y: points.map((one) => one[1]), text: points.map((one) => labels.get(one[2])), mode: "lines", line, hoverinfo: "x+y+text", name: plain(chosen.map((row) => short(settings(row).join(" ")) || row.name)[0]) };
   };
   const others = drawn.filter((row) => row !== best);
   const colours = [BLUE, "#d9822b", "#8e44ad", "#b3261e", "#14919b", "#795548", "#c2549d", GREY];
@@ -85,7 +87,7 @@ function drawTable() {
     const line = body.insertRow();
     line.classList.toggle("best", row === best);
     line.classList.toggle("frontier", frontier.includes(row));
-    line.classList.toggle("bad", ["failed", "timed-out", "lost"].includes(row.state));
+    line.classList.toggle("bad", ["failed", "timed-out", "lost"].includes(row.state) || report.diverged.includes(row.name));
     line.append(...shown.map((column) => Object.assign(make("td", column), { textContent: show(column, valueOf(row, column)), title: valueOf(row, column) ?? "" })));
   }
   $("tbody").replaceWith(body);
@@ -97,7 +99,7 @@ function draw() {
   drawTable();
   const states = [...new Set(rows.map((row) => row.state))].map((state) => `${rows.filter((row) => row.state === state).length} ${state}`);
   const total = spend === "cost" ? `, for about ${show("cost", rows.reduce((sum, row) => sum + row.cost, 0))}` : "";
-  const winner = best ? ` Best by ${$("#result").value}: ${[best.name, ...settings(best)].join(" ")}` : "";
+  const winner = best ? ` Best by ${$("#result").value}${$("#result").value === report.atBest ? " at its best" : ""}: ${[best.name, ...settings(best)].join(" ")}` : "";
   $("#summary").textContent = `${states.join(", ")}${total}.${winner}`;
 }
 

@@ -1,19 +1,14 @@
 """A report's rows and columns. Pure."""
 
-import json
-import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
-from ..errors import TrainstackError, suggest
-from ..launch.cost import seconds_run, spent
 from ..runner.files import Json
-from ..spec import Status
+from ..spec import RunWarning
 
 OWN = ("state", "profile", "instance_type", "seconds", "cost", "per_dollar", "commit", "reason")
+ORIGIN = ("owner", "created", "uncommitted")  # what tells apart runs that are no trials
 LOWER_IS_BETTER = r"(?i)loss|err|latency|time|seconds|cost|perplexity|ppl|mse|mae|wer"
-USUAL_GOALS = ("per_dollar", "accuracy", "throughput", "loss")
 MOST_WARNINGS = 10
 
 
@@ -34,126 +29,64 @@ class Goal:
 class Report:
     title: str
     axes: list[str]
+    settings: list[str]  # those in which the runs that are no trials differ
+    origin: tuple[str, ...]  # ORIGIN, if there are such runs
     metrics: list[str]
+    nested: set[str]  # of the metrics, the objects whose values have columns of their own
     rows: list[Json]
+    origins: dict[str, Json]  # by run
     curves: dict[str, Json]  # by run, then by metric
     goal: Goal | None
+    at_best: bool  # the goal's column has each run's best value, and not its last
     asked: list[str]  # the columns that were sorted or judged by
-    warnings: list[str]
+    run_warnings: dict[str, list[RunWarning]]
+
+    @property
+    def labels(self) -> list[str]:
+        """The columns that say how a run was set up."""
+        return [*self.axes, *self.settings]
+
+    @property
+    def all_columns(self) -> list[str]:
+        """Those of the CSV, in which newer ones come last."""
+        usual = ["name", *self.axes, *OWN[:5], *self.metrics, *OWN[5:]]
+        return list(dict.fromkeys([*usual, *self.settings, *self.origin]))
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(["name", *self.axes, *OWN[:5], *self.metrics, *OWN[5:]]))
+        metrics = (name for name in self.metrics if name not in self.nested)
+        return list(
+            dict.fromkeys(["name", *self.labels, *OWN[:5], *metrics, *OWN[5:7], *self.origin, "reason"])
+        )
 
     @property
+    def diverged(self) -> list[str]:
+        return [name for name, own in self.run_warnings.items() if any(one.kind == "diverged" for one in own)]
+
+    @property
+    def warnings(self) -> list[str]:
+        texts = [f"{name}: {one.text}" for name, own in self.run_warnings.items() for one in own]
+        more = [f"There are {len(texts) - MOST_WARNINGS} more; --json has them all."]
+        return texts[:MOST_WARNINGS] + (more if len(texts) > MOST_WARNINGS else [])
+
+    @cached_property
     def best(self) -> Json | None:
-        scores = [
-            (score, row) for row in self.rows if self.goal and (score := self.goal.score(row)) is not None
-        ]
+        diverged, goal = set(self.diverged), self.goal
+        sound = (row for row in self.rows if row["name"] not in diverged)
+        scores = [(score, row) for row in sound if goal and (score := goal.score(row)) is not None]
         return max(scores, key=lambda pair: pair[0])[1] if scores else None
 
     def json_rows(self) -> list[Json]:
-        best = self.best
         return [
             {
                 "name": row["name"],
                 **{key: row.get(key) for key in OWN},
+                **self.origins[row["name"]],
                 "axes": {axis: row[axis] for axis in self.axes if axis in row},
+                "settings": {key: row[key] for key in self.settings if key in row},
                 "metrics": {key.removeprefix("metric."): row[key] for key in self.metrics if key in row},
-                "best": row is best,
+                "warnings": [one.to_data() for one in self.run_warnings[row["name"]]],
+                "best": row is self.best,
             }
             for row in self.rows
         ]
-
-
-def _instance_type(run: Status) -> str:
-    """What the run found itself on, or else what it could have got."""
-    seen = [attempt["machine"] for attempt in run.attempts if attempt.get("machine")]
-    return "/".join(dict.fromkeys(seen or run.spec.instance_types)) or run.spec.target
-
-
-def _row(run: Status, metrics: Mapping[str, Any], throughput: str) -> Json:
-    spec, rate = run.spec, metrics.get(throughput)
-    price = spec.price_per_hour
-    return {
-        "name": run.name,
-        "profile": spec.profile,
-        **(spec.trial.axes if spec.trial else {}),
-        "state": run.state,
-        "instance_type": _instance_type(run),
-        "seconds": round(seconds_run(run), 1),
-        "cost": spent(run),
-        "per_dollar": rate * 3600 / price if price and isinstance(rate, int | float) else None,
-        "commit": spec.commit,
-        "reason": run.reason,
-    }
-
-
-def _column(flag: str, text: str, columns: Sequence[str], words: tuple[str, str]) -> tuple[str, str | None]:
-    name, _, word = text.rpartition(":")
-    name, word = (name, word.lower()) if word.lower() in words else (text, "")
-    found = next((one for one in (name, f"env.{name}", name.lower()) if one in columns), None)
-    if found is None:
-        raise TrainstackError(f"{flag} {text}: the report has no such column; {suggest(name, columns)}")
-    return found, word or None
-
-
-def _order(value: object) -> tuple[int, float, str]:
-    """Axes are text, but 8 belongs before 16."""
-    try:
-        return 0, float(str(value)), ""
-    except ValueError:
-        return 1, 0, str(value)
-
-
-def _skipped(name: str, found: Json) -> str:
-    lines = ", ".join(map(str, found["lines"])) + ", ..." * (found["skipped"] > len(found["lines"]))
-    return f"{name}: skipped line {lines} of its metrics, as torn, not a JSON object, or holding NaN."
-
-
-def build_report(
-    title: str,
-    runs: Sequence[Status],
-    gathered: Mapping[str, Json],
-    *,
-    sort: str | None = None,
-    best: str | None = None,
-    throughput: str = "throughput",
-) -> Report:
-    """`gathered` is from runner.gather. Texts come from the record instead, where secrets are masked."""
-    axes = list(dict.fromkeys(axis for run in runs if run.spec.trial for axis in run.spec.trial.axes))
-    reserved, rows = {"name", *axes, *OWN}, []
-    names: dict[str, None] = {}
-    for run in runs:
-        texts = {key: one for key, one in run.metrics.items() if isinstance(one, str | bool | list | dict)}
-        metrics = {
-            key: json.dumps(one) if isinstance(one, list | dict) else one for key, one in texts.items()
-        }
-        metrics |= gathered.get(run.name, {}).get("last", {})
-        own = {f"metric.{key}" if key in reserved else key: value for key, value in metrics.items()}
-        rows.append(_row(run, metrics, throughput) | own)
-        names |= dict.fromkeys(own)
-    columns, asked = ["name", *axes, *OWN, *names], []
-    metric = next((one for one in USUAL_GOALS if any(row.get(one) is not None for row in rows)), None)
-    direction = None
-    if best:
-        metric, direction = _column("--best", best, columns, ("min", "max"))
-    goal = (
-        Goal(metric, direction or ("min" if re.search(LOWER_IS_BETTER, metric) else "max"))
-        if metric
-        else None
-    )
-    if sort:
-        column, word = _column("--sort", sort, columns, ("asc", "desc"))
-        filled = sorted(
-            (row for row in rows if row.get(column) is not None),
-            key=lambda row: _order(row[column]),
-            reverse=word == "desc",
-        )
-        rows, asked = filled + [row for row in rows if row.get(column) is None], [column]
-    warnings = [_skipped(name, found) for name, found in gathered.items() if found["skipped"]]
-    warnings[MOST_WARNINGS:] = [f"{len(warnings) - MOST_WARNINGS} more runs have such lines."] * (
-        len(warnings) > MOST_WARNINGS
-    )
-    curves = {name: found["curves"] for name, found in gathered.items() if found["curves"]}
-    return Report(title, axes, list(names), rows, curves, goal, [*asked, *filter(None, [metric])], warnings)

@@ -10,3 +10,7 @@ EXIT_RESTART = 199
 EXIT_BUSY = 198  # another runner holds this node's place in the run folder
 
 MAX_INTERRUPTIONS = 100
+
+# The date of every file in a code archive: the year 2000, as tools that build zip files refuse dates
+# before 1980. It also tells the repo's own files from those that a script wrote.
+CODE_TIME = 946_684_800

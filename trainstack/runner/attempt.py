@@ -27,6 +27,7 @@ class Attempt:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.number = int(path.name)
+        self.resume_match = path / "match"  # what `run.resume.when` matched
 
     def _ranks(self, kind: str) -> list[int]:
         prefix = kind + "-"
@@ -61,6 +62,13 @@ class Attempt:
 
     def reserve(self, rank: int) -> Path:
         return self.path / f"reserve-{rank}"
+
+    def unkept(self, rank: int) -> Path:
+        """A mark that is there until the files which this node's script wrote are in the run folder."""
+        return self.path / f"unkept-{rank}"
+
+    def unkept_ranks(self) -> list[int]:
+        return self._ranks("unkept")
 
     def note_load(self, rank: int) -> None:
         load = {"rank": rank, "host": socket.gethostname(), "load": round(os.getloadavg()[0], 1)}

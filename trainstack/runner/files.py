@@ -62,3 +62,8 @@ def names(folder: Path) -> set[str]:
         return set(os.listdir(folder))
     except FileNotFoundError:
         return set()
+
+
+def printable(text: str) -> str:
+    """Without halves of surrogate pairs, which JSON and file names allow and UTF-8 does not."""
+    return text.encode(errors="replace").decode()

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from . import FORMAT, MAX_INTERRUPTIONS, files
 from .attempt import Attempt, decisive, outcome
-from .files import Json
+from .files import Json, printable
+
+LONGEST_WARNING = 700
 
 
 def new_record(spec: Json) -> Json:
@@ -23,6 +25,10 @@ class RunFolder:
         self.record = path / "record.json"
         self.checkpoints = path / "checkpoints"
         self.metrics = path / "metrics.jsonl"
+        self.collected = path / "metrics"  # those from other sources, and how far each has been read
+        self.masked_metrics = self.collected / "masked.jsonl"  # of a run with secrets
+        self.files = path / "files"  # what the script wrote beside itself
+        self.summary = path / "summary.json"  # the latest metrics, and what the run left
         self.logs = path / "logs"
         self.cancel_request = path / "cancel"
         self.resumed = path / "resumed"  # the copy for `run.resumeFrom` is complete
@@ -39,6 +45,34 @@ class RunFolder:
 
     def log(self, rank: int, attempt: int) -> Path:
         return self.logs / f"node-{rank}.attempt-{attempt}.log"
+
+    def readable_metrics(self) -> Path:
+        """The script's metrics file, or its masked copy if there is one."""
+        return self.masked_metrics if self.masked_metrics.exists() else self.metrics
+
+    def collected_rows(self) -> list[Path]:
+        return sorted(self.collected.glob("node-*.jsonl"))
+
+    def warn(self, kind: str, text: str | None, about: str = "") -> None:
+        """Keep one warning for each kind and subject. None withdraws it. A run never fails over this."""
+        path = self.path / "warnings" / f"{kind}.{about}".rstrip(".")
+        with contextlib.suppress(OSError):
+            if text is None:
+                path.unlink()
+            else:
+                path.parent.mkdir(exist_ok=True)
+                files.write(path, {"kind": kind, "text": printable(text)[:LONGEST_WARNING]}, flush=False)
+
+    def _findings(self, summary: Json | None) -> Json:
+        """The summary's fields, with the nodes' own warnings before its."""
+        folder, warnings = self.path / "warnings", []
+        for name in sorted(name for name in files.names(folder) if not name.startswith(".")):
+            with contextlib.suppress(ValueError):  # a crash of the machine can leave it empty
+                warnings.append(files.read(folder / name))
+        with contextlib.suppress(ValueError):
+            summary = summary or files.read(self.summary)
+        warnings = [*filter(None, warnings), *(summary or {}).get("warnings", ())]
+        return {**(summary or {}), "warnings": warnings}
 
     def create(self, spec: Json) -> None:
         """Make what is missing. This also proves that the storage can write and rename."""
@@ -83,6 +117,8 @@ class RunFolder:
                 verdict.pop("last_lines", None)
                 machine = attempt.contact(0).get("machine")
                 rows.append({"number": attempt.number, "started": started, "machine": machine, **verdict})
+                if unkept := attempt.unkept_ranks():
+                    rows[-1]["unkept"] = unkept[:3]
         return rows
 
     def seconds_used(self) -> float:
@@ -105,17 +141,22 @@ class RunFolder:
         if silent or not results:
             vanished = outcome("interrupted", "a node vanished without a word")
             results.append({**vanished, "ended": attempt.last_seen()})
-        return self.close(attempt, decisive(results), retries)
+        result = {key: value for key, value in decisive(results).items() if key != "found"}
+        return self.close(attempt, result, retries)
 
-    def end(self, state: str, reason: str) -> None:
+    def end(self, state: str, reason: str, **details: object) -> None:
         """End the run from outside, once no runner is left. An earlier ending stands."""
         attempt = self.current()
-        attempt.close({**outcome(state, reason), "ended": attempt.last_seen(), "final": True})
+        attempt.close({**outcome(state, reason), **details, "ended": attempt.last_seen(), "final": True})
         self.save()
 
-    def progress(self) -> Json:
+    def progress(self, summary: Json | None = None) -> Json:
+        """What changes in the record. A runner gives its own `summary`, which a full disk may not hold."""
         if not os.path.exists(f"{self.path}/attempts"):
             return {"state": "queued", "reason": "", "attempts": []}
+        return {**self._state(), **self._findings(summary)}
+
+    def _state(self) -> Json:
         attempt = self.current()
         history = self.history()
         ending = attempt.verdict()

@@ -46,6 +46,21 @@ class Host:
     def root(self, attempt: Attempt) -> Path:
         return self.work / f"node-{self.rank}.attempt-{attempt.number}"
 
+    def own_folder(self, attempt: Attempt) -> Path:
+        """Beside the code: the shell's marks, what `run.setup` left, and the Python environment."""
+        return self.work / f"node-{self.rank}.attempt-{attempt.number}.own"
+
+    @property
+    def keeps_work(self) -> bool:
+        """Whether the unpacked code outlives the attempt, as it does in the run folder."""
+        return self.work == self.folder.work
+
+    def environments(self) -> Path:
+        """Where Python environments are built and shared. Without a usable /cache, for this node alone."""
+        if self.keeps_work:
+            return self.folder.path.parent.parent / "environments"
+        return Path("/cache/trainstack/environments") if self.caches() else self.work / "environments"
+
     def variables(self, attempt: Attempt) -> dict[str, str]:
         return {
             **self.env,

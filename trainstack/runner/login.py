@@ -119,6 +119,12 @@ class Login:
     def create(self, specs: list[Json], runner: str, secrets: Json) -> None:
         create_folders(self.home, specs, base64.b64decode(runner), secrets)
 
+    def prepare(self, names: list[str]) -> list[str]:
+        """Builds the runs' environments. Returns those that have failed at that, and so have ended."""
+        from .login_packages import prepare
+
+        return prepare(list(map(self._folder, names)))
+
     def submit(self, name: str, options: list[str], script: str) -> None:
         """A job whose id was never written down is adopted."""
         folder = self._folder(name)

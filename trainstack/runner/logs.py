@@ -6,12 +6,38 @@ It imports nothing of ours, because its source is also sent into pods and run th
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 CHUNK = 4 << 20
 BLOCK = 1 << 16
+
+
+def plain(output: bytes) -> str:
+    """As text, without the codes that colour it and move the cursor."""
+    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", output.decode(errors="replace"))
+
+
+class Redraws:
+    """Reduces each line of a stream that is redrawn, as a progress bar's is, to its last state."""
+
+    def __init__(self) -> None:
+        self._open = b""  # the line that has not ended
+
+    @staticmethod
+    def _last_state(line: bytes) -> bytes:
+        return line[line.rstrip(b"\r").rfind(b"\r") + 1 :]
+
+    def feed(self, data: bytes) -> bytes:
+        """The lines that have ended."""
+        *ended, self._open = map(self._last_state, (self._open + data).split(b"\n"))
+        return b"".join(line + b"\n" for line in ended)
+
+    def finish(self) -> bytes:
+        rest, self._open = self._open, b""
+        return rest
 
 
 def _files(logs: Path, rank: int) -> list[Path]:

@@ -6,6 +6,7 @@
 | `enter FOLDER JOB RANK COMMAND...` | `exec`, from a Slurm login node |
 | `task FOLDER` | `sbatch`, for the trial that a Slurm array's index picks |
 | `feed PARALLEL local FOLDER LOCK_FD`, `feed PARALLEL pod SWEEP`, `feed PARALLEL batch` | see feeder |
+| `packages` | builds and activates the Python environment; see packages |
 | `ray COMMAND...`, `errand`, `login` | see ray_node, errand and login |
 
 Each mode imports only what it needs, since a run waits for that and keeps it in memory.
@@ -14,6 +15,7 @@ Each mode imports only what it needs, since a run waits for that and keeps it in
 from __future__ import annotations
 
 import json
+import os
 import signal
 import sys
 from pathlib import Path
@@ -114,6 +116,11 @@ def main() -> int:
         from .login import answer
 
         return answer()
+    if mode == "packages":
+        from .packages.provide import provide
+        from .packages.request import VARIABLE
+
+        return provide(json.loads(os.environ[VARIABLE]))
     if mode == "exec":
         from .visit import visit
 

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import signal
-import subprocess
 import tarfile
 import threading
 import time
 import zlib
-from pathlib import Path
 
-from . import EXIT_BUSY, EXIT_RESTART, causes, files, logs, processes, ray_settings, resume, script, space
+from . import EXIT_BUSY, EXIT_RESTART, causes, defaults, files, processes, resume, signals, space
 from .attempt import Attempt, Pulses, decisive, outcome
 from .files import Json
 from .host import Host, complain, instance_type
 from .idle import Idleness
+from .job import Job
 from .output import Log, Redactor
 from .reporter import Reporter
 
@@ -42,25 +40,26 @@ class Node:
     attempt: Attempt
     pulses: Pulses
     log: Log
+    job: Job
 
     def __init__(self, spec: Json, host: Host) -> None:
-        self.spec = spec
+        self.spec = defaults.complete(spec)
         self.host = host
         self.folder = host.folder
         self.rank = host.rank
         self.redactor = Redactor(host.secrets.values())
         self.children = processes.Children()
-        self.process: subprocess.Popen[bytes] | None = None
+        self.to_pass_on: list[int] = []  # signals for the script
         self.signalled = False
         self.deadline = float("inf")
         self.over = threading.Event()
-        self.reporter = Reporter(host, self.redactor)
+        self.reporter = Reporter(self.spec, host, self.redactor)
 
     def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._note_signal)
         for number in (signal.SIGUSR1, signal.SIGUSR2):
-            signal.signal(number, self._pass_signal)
+            signal.signal(number, lambda received, _: self.to_pass_on.append(received))
         processes.adopt_orphans()
         try:
             self.host.check()
@@ -86,20 +85,29 @@ class Node:
         space.reserve(self.attempt.reserve(self.rank))
         with self.folder.log(self.rank, self.attempt.number).open("ab", buffering=0) as file:
             self.log = Log([file, *self.host.mirrors()], self.redactor)
+            self.job = Job(self.spec, self.host, self.attempt, self.log, self.redactor)
+            with contextlib.suppress(OSError):
+                self.attempt.unkept(self.rank).touch()
             threading.Thread(target=self._keep_beating, daemon=True).start()
             threading.Thread(target=self._keep_saving, daemon=True).start()
             self._work()
             verdict = space.insist(self._agree)
         self.over.set()
+        if self.rank == 0:
+            self.reporter.sum_up(verdict)
         self.reporter.save()
         return exit_code(verdict)
 
     def _note_signal(self, *_: object) -> None:
         self.signalled = True
 
-    def _pass_signal(self, number: int, _: object) -> None:
-        if self.process:
-            processes.send(-self.process.pid, number)
+    def _pass_signals(self, session: int) -> None:
+        while self.to_pass_on:
+            number = self.to_pass_on.pop(0)
+            if not signals.pass_on(number, session):
+                self.log.say(
+                    f"{signal.Signals(number).name} was not passed on, as the script does not handle it"
+                )
 
     def _take_place(self) -> int | None:
         """Join the current attempt, or return the exit code of a runner that must not."""
@@ -164,6 +172,7 @@ class Node:
         while not self.over.is_set():
             with contextlib.suppress(OSError):
                 self.host.ship_log()
+            self.job.look()
             with contextlib.suppress(OSError):
                 if self.spec["framework"] == "ray":
                     self.attempt.note_load(self.rank)
@@ -177,7 +186,6 @@ class Node:
             self.deadline = time.monotonic() + self.spec["time_limit"] - self.folder.seconds_used()
         if self.attempt.number > 1:
             self.log.say(f"attempt {self.attempt.number} starts")
-        earlier_output, earlier_kills = logs.size(self.folder.logs, self.rank), causes.oom_kills()
         source, sink = os.pipe()
         copier = threading.Thread(target=self.log.copy, args=(source,), daemon=True)
         copier.start()
@@ -186,16 +194,13 @@ class Node:
             # Peers must know before the script does: they will lose their connection to it.
             with contextlib.suppress(OSError):
                 self.attempt.report(self.rank, result)
+            self.job.note_failures(result["exit_code"], last=True)
         finally:
             os.close(sink)
-            self.children.stop(self.spec["grace"], self.process.pid if self.process else None)
+            self.children.stop(self.spec["grace"], self.job.process.pid if self.job.process else None)
         copier.join(5)
-        if self.spec["framework"] == "ray":
-            shutil.rmtree(ray_settings.temp_folder(self.host, self.attempt), ignore_errors=True)
-        if result["state"] == "failed" and result["exit_code"]:
-            lines = causes.last_lines(self.folder.logs, self.rank, earlier_output)
-            known = "out-of-memory" if causes.oom_kills() > earlier_kills else None
-            result = causes.explain(result, lines, known or ("disk-full" if self.log.full else None))
+        result = self.job.explain(result)
+        self.job.finish()
         if self.signalled and result["state"] != "succeeded":
             reason = self.host.cancelled()
             result = decisive([result, outcome("cancelled", reason) if reason else self._interruption()])
@@ -206,6 +211,7 @@ class Node:
         space.insist(lambda: self.attempt.report(self.rank, result))
         if self.log.lost:
             self.log.say("some output is missing above, as the disk was full")
+            self.folder.warn("log-incomplete", "Some output is missing from the log, as the disk was full.")
         if result["reason"]:
             self.log.say(result["reason"])
         with contextlib.suppress(OSError):  # before any node can say that the run has ended
@@ -213,13 +219,14 @@ class Node:
         space.insist(lambda: self.attempt.leave(self.rank))
 
     def _start(self, sink: int) -> Json | None:
-        root = self.host.root(self.attempt)
         try:
-            self.host.fetch_code()
-            script.unpack(self.host.archive, root)
+            self.job.unpack()
             result = self._gather() or self._resume()
             if not result:
-                self._spawn(root, sink)
+                self.job.prepare()
+                if self.rank == 0:
+                    self.reporter.begin(self.attempt.number)
+                self.job.start(sink)
         except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
             return outcome("failed", f"cannot start the script: {error}")
         return result
@@ -235,7 +242,7 @@ class Node:
             time.sleep(POLL)
 
     def _resume(self) -> Json | None:
-        """Node 0 copies, and all wait for it."""
+        """Copy the checkpoints of run.resumeFrom on node 0; the other nodes wait until it is done."""
         errors: list[OSError] = []
 
         def copy() -> None:
@@ -256,23 +263,14 @@ class Node:
             time.sleep(POLL)
         return None
 
-    def _spawn(self, root: Path, sink: int) -> None:
-        self.process = subprocess.Popen(
-            script.command(self.spec),
-            cwd=root,
-            env=script.environment(self.spec, self.host, self.attempt),
-            stdin=subprocess.DEVNULL,
-            stdout=sink,
-            stderr=sink,
-            start_new_session=True,
-        )
-
     def _watch(self) -> Json:
-        assert self.process
+        assert self.job.process
+        pid = self.job.process.pid
         idleness = Idleness(self.host.visits, self.host.holds)
         while True:
             self.children.reap()
-            code = self.children.exit_codes.get(self.process.pid)
+            self._pass_signals(pid)
+            code = self.children.exit_codes.get(pid)
             if code is not None and self.host.signals_all and not self.signalled:
                 time.sleep(SETTLE)
             if code == 0 and not self.signalled:
@@ -284,8 +282,7 @@ class Node:
                 if self.spec["idle_limit"] and idleness.seconds() >= self.spec["idle_limit"]:
                     return {**outcome("succeeded", "it was idle", 0), "cause": "idle"}
             if code is not None:
-                where = f" on node {self.rank}" if self.spec["nodes"] > 1 else ""
-                return outcome("failed", f"the script exited with {code}{where}", code)
+                return self.job.failure(code)
             self.children.pause(POLL)
 
     def _interruption(self) -> Json:
@@ -328,6 +325,8 @@ class Node:
                 return verdict
             vanished = self._vanished()
             if set(self.attempt.members()) <= {*self.attempt.departed(), *vanished}:
-                result = decisive([*vanished.values(), *self.attempt.outcomes().values()])
+                outcomes = self.attempt.outcomes()
+                result = causes.first_failure(decisive([*vanished.values(), *outcomes.values()]), outcomes)
+                self.reporter.sum_up(result)
                 return self.folder.close(self.attempt, {**result, "ended": time.time()}, self.spec["retries"])
             time.sleep(POLL)

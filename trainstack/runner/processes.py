@@ -11,8 +11,11 @@ import signal
 import socket
 import sys
 import time
-from pathlib import Path
 
+from . import process_table
+from .signals import Stop, send
+
+TIME_FOR_TRAPS = 3.0  # seconds, and at most a quarter of the grace
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -20,27 +23,6 @@ def adopt_orphans() -> None:
     """On Linux, inherit every descendant whose parent dies, so that none slips out of the tree."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-
-
-def descendants() -> list[int]:
-    children: dict[int, list[int]] = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            parent = int(stat.read_bytes().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(stat.parent.name))
-    found = children.pop(os.getpid(), [])
-    for pid in found:
-        found.extend(children.pop(pid, []))
-    return found
-
-
-def send(pid: int, number: int) -> bool:
-    """Signal a process, or the group `-pid`. False if it is gone."""
-    try:
-        os.kill(pid, number)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True
 
 
 @functools.lru_cache(maxsize=None)
@@ -77,27 +59,33 @@ class Children:
             killed = os.WIFSIGNALED(status)
             self.exit_codes[pid] = 128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
 
-    def stop(self, grace: float, group: int | None = None) -> None:
-        """SIGTERM the group, then whatever outlives it; SIGKILL everything after `grace` seconds."""
+    def stop(self, grace: float, session: int | None = None) -> None:
+        """SIGTERM the script's session, then whatever outlives it; SIGKILL all after `grace` seconds."""
         deadline = time.monotonic() + grace
 
         def group_lives(number: int = 0) -> bool:
-            return group is not None and send(-group, number)
+            return session is not None and send(-session, number)
 
-        # The group goes first and alone: launchers such as torchrun pass the signal on
-        # themselves, and a second one could cut a checkpoint short.
-        group_lives(signal.SIGTERM)
-        strays_told = False
+        if process_table.available():
+            self._end_in_turn(session, deadline, min(TIME_FOR_TRAPS, grace / 4))
+        else:
+            group_lives(signal.SIGTERM)
         while self.reap() or group_lives():
             if time.monotonic() >= deadline:
                 group_lives(signal.SIGKILL)
-                for pid in descendants():
+                for pid in process_table.descendants():
                     send(pid, signal.SIGKILL)
-            elif not strays_told and not group_lives():
-                strays_told = True
-                for pid in descendants():
-                    send(pid, signal.SIGTERM)
             self.pause(0.02)
+
+    def _end_in_turn(self, session: int | None, deadline: float, time_for_traps: float) -> None:
+        while self.reap() and time.monotonic() < deadline:
+            stop, session = Stop(session), None
+            while stop.step() and time.monotonic() < deadline:
+                if time.monotonic() > deadline - time_for_traps:
+                    stop.release_shells()
+                self.pause(0.02)
+                self.reap()
+            self.pause(0.005)
 
 
 def free_ports(count: int) -> list[int]:

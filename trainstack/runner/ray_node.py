@@ -9,7 +9,6 @@ import importlib.metadata
 import importlib.util
 import os
 import re
-import signal
 import socket
 import subprocess
 import sys
@@ -129,9 +128,7 @@ def run_node(entry: list[str]) -> int:
             counter = subprocess.Popen([sys.executable, "-c", COUNT_NODES], stdout=output, stderr=output)
             if _outlast(counter, ray, START_LIMIT):
                 raise RayError("Ray started, but cannot be connected to")
-            driver = subprocess.Popen(entry)
-            signal.signal(signal.SIGTERM, lambda *_: None)  # the driver gets it too, and decides
-            return _outlast(driver, ray)
+            return _outlast(subprocess.Popen(entry), ray)
         except RayError as error:
             output.seek(max(0, output.seek(0, os.SEEK_END) - 4000))
             sys.stdout.buffer.write(output.read())

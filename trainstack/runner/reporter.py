@@ -6,36 +6,89 @@ import contextlib
 import threading
 import time
 
-from . import metrics
+from . import files, outputs
 from .files import Json
 from .host import Host
+from .metrics import COLLECTED_COPY
+from .metrics.latest import Latest
+from .metrics.masking import mask_values
 from .output import Redactor
 
 COPY_EVERY = 60.0
 
 
 class Reporter:
-    def __init__(self, host: Host, redactor: Redactor) -> None:
+    def __init__(self, spec: Json, host: Host, redactor: Redactor) -> None:
+        self._spec = spec
         self._host = host
-        self._mask = redactor.mask
+        self._folder = host.folder
+        self._redactor = redactor
         self._lock = threading.Lock()
+        self._latest: Latest | None = None  # only on a node that sums the run up
+        self._ending: Json | None = None  # what the attempt left, once it is over
+        self._summary: Json | None = None
         self._published: Json = {}
         self._next_copy = 0.0
 
-    def save(self) -> None:
-        folder = self._host.folder
+    def begin(self, attempt: int) -> None:
+        """Call it on node 0 before the script starts. From then on this node follows the metrics."""
         with self._lock:
-            latest = metrics.latest(folder.metrics, self._mask)
-            progress = {**folder.progress(), "metrics": latest}
+            self._latest = Latest(self._folder, self._redactor)
+            self._latest.begin(attempt)
+
+    def sum_up(self, result: Json) -> None:
+        """Call it when every node has left: reads the last metrics, and lists what the attempt left."""
+        with self._lock, contextlib.suppress(OSError):
+            if self._ending is None:
+                self._latest = self._latest or Latest(self._folder, self._redactor)
+                self._latest.update()
+                warnings = self._unused_keys(self._latest) if result["state"] == "succeeded" else []
+                left = outputs.left(self._folder)
+                for listing in left.values():
+                    listing["largest"] = mask_values(listing["largest"], self._redactor)
+                self._ending = {"left": left, "warnings": warnings}
+                self._summarise()
+
+    def _unused_keys(self, latest: Latest) -> list[Json]:
+        found = []
+        if empty := outputs.unwritten(self._spec["outputs"], self._folder):
+            text = (
+                f"Nothing was written to {', '.join(empty)[:300]}. Set run.outputs to where the script saves."
+            )
+            found.append({"kind": "empty-output", "text": text})
+        if unmatched := latest.unmatched(self._spec["patterns"]):
+            text = f"No line of the output matched {unmatched[0][:300]}. Correct run.metrics.pattern."
+            found.append({"kind": "metrics-unmatched", "text": text})
+        return found
+
+    def _summarise(self) -> None:
+        assert self._latest
+        summary, ending = self._latest.summary(), self._ending or {"left": {}, "warnings": []}
+        summary = {**summary, **ending, "warnings": summary["warnings"] + ending["warnings"]}
+        if summary != self._summary:
+            self._summary = summary
+            with contextlib.suppress(OSError):
+                files.write(self._folder.summary, summary, flush=False)
+
+    def _keep_copies(self) -> None:
+        folder = self._folder
+        own = folder.masked_metrics if self._redactor.has_secrets else folder.readable_metrics()
+        sources = {folder.metrics.name: [own], COLLECTED_COPY: folder.collected_rows()}
+        for name, paths in {**sources, folder.record.name: [folder.record]}.items():
+            with contextlib.suppress(OSError):
+                if paths:
+                    self._host.keep_copy(name, b"".join(path.read_bytes() for path in paths))
+
+    def save(self) -> None:
+        with self._lock:
+            if self._latest and self._ending is None:
+                self._latest.update()
+                self._summarise()
+            progress = self._folder.progress(self._summary)
             with contextlib.suppress(OSError):  # the record only sums up the attempts, which readers check
-                folder.save(progress)
+                self._folder.save(progress)
             if self._host.copies and ("ended" in progress or time.monotonic() > self._next_copy):
                 self._next_copy = time.monotonic() + COPY_EVERY
-                for path in (folder.metrics, folder.record):
-                    with contextlib.suppress(OSError):
-                        content = path.read_bytes()
-                        self._host.keep_copy(
-                            path.name, self._mask(content) if path == folder.metrics else content
-                        )
+                self._keep_copies()
             if progress != self._published and self._host.publish(progress):
                 self._published = progress

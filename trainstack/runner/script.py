@@ -1,14 +1,13 @@
-"""Turns a run's spec into the unpacked code, environment and command of its script."""
+"""Turns a run's spec into the unpacked code and the environment of its script."""
 
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 import tarfile
 from pathlib import Path
 
-from . import ray_settings
+from . import CODE_TIME, ray_settings
 from .attempt import Attempt
 from .files import Json
 from .host import Host
@@ -33,14 +32,6 @@ VARIABLES = (
     "TRAIN_SCRIPT_REL",
 )
 
-# Users' text reaches the shell through variables only, never as part of these lines.
-SETUP = """eval "$TRAINSTACK_SETUP" || { set -- $?; echo "trainstack: run.setup exited with $1"; exit $1; }
-cd "$TRAIN_REPO_ROOT" || exit
-"""
-RAY_PATH = """export PYTHONPATH="$TRAINSTACK_RAY_PACKAGES${PYTHONPATH:+:$PYTHONPATH}"
-export PATH="$TRAINSTACK_RAY_PACKAGES/bin:$PATH"
-"""
-
 
 def unpack(archive: Path | None, root: Path) -> None:
     root.mkdir(parents=True, exist_ok=True)
@@ -52,28 +43,13 @@ def unpack(archive: Path | None, root: Path) -> None:
         for member in tar:
             member.uid, member.gid = os.geteuid(), os.getegid()
             tar.extract(member, root)
+            if member.issym():
+                os.utime(root / member.name, (CODE_TIME, CODE_TIME), follow_symlinks=False)
 
 
-def command(spec: Json) -> list[str]:
-    shell = "bash" if shutil.which("bash") else "sh"
-    if spec["command"]:
-        entry = 'eval "$TRAINSTACK_COMMAND"'
-    else:
-        program = "python3" if spec["script"].lower().endswith(".py") else shell
-        entry = f'exec {program} "$TRAIN_REPO_ROOT/$TRAIN_SCRIPT_REL"'
-    if spec["framework"] == "torch":
-        entry = f"exec python3 -m torch.distributed.run --no-python {shell} -c '{entry}'"
-    if spec["framework"] == "ray":
-        entry = f"{RAY_PATH}exec python3 \"$TRAINSTACK_RUNNER\" ray {shell} -c '{entry}'"
-    return [shell, "-c", SETUP + entry]
-
-
-def visitor(spec: Json, words: list[str]) -> list[str]:
-    """A command for `trainstack exec`. With Ray, it needs what `run.setup` and `run.ray` provide."""
-    shell = "bash" if shutil.which("bash") else "sh"
-    if spec["framework"] != "ray":
-        return words or [shell]
-    return [shell, "-c", f'{SETUP}{RAY_PATH}exec "$@"', shell, *(words or [shell])]
+def bundle_path() -> str:
+    """The zip file that this runner came in."""
+    return str(Path(__file__).parents[1])
 
 
 def environment(spec: Json, host: Host, attempt: Attempt) -> dict[str, str]:
@@ -83,6 +59,7 @@ def environment(spec: Json, host: Host, attempt: Attempt) -> dict[str, str]:
     env = {
         "PYTHONUNBUFFERED": "1",
         **host.caches(),
+        **spec["version"],
         **{k: v for k, v in os.environ.items() if k not in VARIABLES},
     }
     env.update(
@@ -96,10 +73,14 @@ def environment(spec: Json, host: Host, attempt: Attempt) -> dict[str, str]:
     env.update(host.variables(attempt))
     if spec["framework"] == "ray":
         env.pop("RAY_AUTH_TOKEN", None)
-        env.update(ray_settings.variables(spec, host, attempt), TRAINSTACK_RUNNER=sys.argv[0])
+        env.update(ray_settings.variables(spec, host, attempt))
+    if spec["packages"]:
+        venv = host.own_folder(attempt) / "venv"
+        programs = [str(venv / part) for part in ("bin", "project/bin", "shared/bin")]
+        env.update(VIRTUAL_ENV=str(venv), PATH=os.pathsep.join([*programs, env.get("PATH", os.defpath)]))
     env.update(
-        TRAINSTACK_SETUP=spec["setup"] or "",
-        TRAINSTACK_COMMAND=spec["command"] or "",
+        TRAINSTACK_PYTHON=sys.executable,
+        TRAINSTACK_RUNNER=bundle_path(),
         TRAIN_REPO_ROOT=str(root),
         TRAIN_GIT_URL=code.get("url") or "",
         TRAIN_GIT_REF=code.get("ref") or "",

@@ -31,17 +31,21 @@ def slurm_host(folder: RunFolder, spec: Json, rank: int | None) -> Host:
     return host
 
 
+def python_in(folder: RunFolder, spec: Json) -> list[str]:
+    """The command that starts the job's Python: the cluster's, or the image's. srun itself starts Pyxis."""
+    slurm, home, image = spec["slurm"], str(folder.path.parent.parent), spec["image"]
+    if slurm["container"] == "apptainer":
+        source = image if image.startswith("/") or "://" in image else f"docker://{image}"
+        return ["apptainer", "exec", *["--nv"] * bool(spec["gpus"]), "--bind", home, source, "python3"]
+    return ["python3" if slurm["container"] else slurm["python"]]
+
+
 def step(folder: RunFolder, spec: Json, options: list[str], words: list[str]) -> list[str]:
     """The command that runs the runner on the allocation's nodes, in the run's container if it has one."""
-    slurm, home, image = spec["slurm"], str(folder.path.parent.parent), spec["image"]
-    inside = [slurm["python"]]
-    if slurm["container"] == "pyxis":
-        options = [*options, f"--container-image={image}", f"--container-mounts={home}:{home}"]
-        inside = ["python3"]
-    elif slurm["container"] == "apptainer":
-        source = image if image.startswith("/") or "://" in image else f"docker://{image}"
-        inside = ["apptainer", "exec", *["--nv"] * bool(spec["gpus"]), "--bind", home, source, "python3"]
-    return ["srun", "--export=ALL", *options, *inside, "-I", str(folder.runner), *words]
+    if spec["slurm"]["container"] == "pyxis":
+        home = folder.path.parent.parent
+        options = [*options, f"--container-image={spec['image']}", f"--container-mounts={home}:{home}"]
+    return ["srun", "--export=ALL", *options, *python_in(folder, spec), "-I", str(folder.runner), *words]
 
 
 def enter(folder: RunFolder, spec: Json, job: str, rank: str, command: list[str]) -> NoReturn:

@@ -77,6 +77,10 @@ class Target(ABC):
         """The run's files, whether it is live or not. This never rents a GPU."""
 
     @abstractmethod
+    def shared_store(self, offer: Json | None) -> AbstractContextManager[Store]:
+        """The data folder, with no run. `offer` is the platform as the last update saw it."""
+
+    @abstractmethod
     def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
         """Run a command, or a shell, on one node with this process's streams. Returns its exit code."""
 

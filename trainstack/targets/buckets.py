@@ -6,7 +6,8 @@ from typing import Protocol
 
 from ..location import Location
 from ..runner.files import Json
-from ..runner.gather import summarise
+from ..runner.metrics import COLLECTED_COPY
+from ..runner.metrics.curves import summarise
 
 
 class Objects(Protocol):
@@ -32,7 +33,8 @@ def copied_metrics(bucket: Objects, folders: Mapping[str, str]) -> dict[str, Jso
     """For each run, what runner.gather makes of the copy of its metrics under that prefix."""
 
     def read(prefix: str) -> Json:
-        return summarise((bucket.get(f"{prefix}metrics.jsonl") or b"").splitlines())
+        own, collected = (bucket.get(prefix + name) or b"" for name in ("metrics.jsonl", COLLECTED_COPY))
+        return summarise(own.splitlines(), collected.splitlines())
 
     with ThreadPoolExecutor(8) as pool:
         return dict(zip(folders, pool.map(read, folders.values()), strict=True))

@@ -12,7 +12,18 @@ from ..runner.host import RUNS
 from ..spec import RunSpec, Status
 from ..stored import check_format
 
-PROGRESS_FIELDS = ("state", "reason", "cause", "last_lines", "exit_code", "ended", "attempts", "metrics")
+PROGRESS_FIELDS = (
+    "state",
+    "reason",
+    "cause",
+    "last_lines",
+    "exit_code",
+    "ended",
+    "attempts",
+    "metrics",
+    "warnings",
+    "left",
+)
 
 
 def new_record(spec: RunSpec) -> dict[str, str]:

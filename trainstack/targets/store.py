@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import json
 import os
+import re
 import tarfile
 import tempfile
 import threading
@@ -14,11 +15,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import IO, Any, TypeVar
 
+from .. import bundle
 from ..errors import TrainstackError
-from ..runner import gather, logs, transfer
+from ..runner import logs, transfer
 from ..runner.folder import RunFolder
 
 Result = TypeVar("Result")
+
+HAS_DATA = ("-I", "-c", "import os; print(os.path.isdir('/data'))")
+NO_RUN = "no-run"  # names the folder of a store that reaches only what all runs share
 
 
 def program(module: ModuleType, *args: object) -> list[str]:
@@ -61,6 +66,12 @@ def _piped(produce: Callable[[IO[bytes]], None], consume: Callable[[IO[bytes]], 
     return result
 
 
+def in_data_folder(path: str) -> str | None:
+    """What follows /data or {{data}} in a path, or None if it starts with neither."""
+    found = re.fullmatch(r"(?s)(?:/data|\{\{data\}\})(/.*)?", path)
+    return (found[1] or "/") if found else None
+
+
 class Store(ABC):
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
@@ -81,7 +92,7 @@ class Store(ABC):
 
     def locate(self, path: str) -> str:
         """A relative path starts at the run's folder."""
-        return os.path.join(self.folder.path, path)
+        return os.path.join(self.folder.path, re.sub(r"^\{\{data\}\}", "/data", path))
 
     def read_log(self, rank: int, offset: int, tail: int | None) -> tuple[int, bytes]:
         """One node's output over all attempts; see runner.logs.read."""
@@ -95,9 +106,10 @@ class Store(ABC):
         return [(int(count), int(size)) for count, size in rows]
 
     def gather(self, names: Sequence[str], what: str) -> dict[str, Any]:
-        args, answer = program(gather, self.folder.path.parent, what), BytesIO()
+        text, runner = bundle.call("gather", "main")
+        args, answer = ["-I", "-c", text, str(self.folder.path.parent), what], BytesIO()
         with tempfile.TemporaryFile() as source:
-            source.write(" ".join(names).encode() + b"\n")
+            source.write(runner + " ".join(names).encode() + b"\n")
             source.seek(0)
             self._python(args, source, answer)
         return dict(zip(names, map(json.loads, answer.getvalue().splitlines()), strict=True))
@@ -149,3 +161,14 @@ class SharedStore(Store):
 
     def purge(self, archive: str | None) -> None:
         self.remove(*([self._archives / archive] if archive else []), self.folder.path)
+
+
+class HomeStore(SharedStore):
+    """Where run folders, code and data lie side by side, and nothing is mounted."""
+
+    def locate(self, path: str) -> str:
+        """/data means the data folder, as in a container, unless the machine has a /data of its own."""
+        rest = in_data_folder(path)
+        if rest is None or (path.startswith("/") and self._ask(HAS_DATA).strip() == b"True"):
+            return super().locate(path)
+        return f"{self.folder.path.parents[1] / 'data'}{rest}"

@@ -1,10 +1,12 @@
 """Commands that start, enter and stop runs."""
 
 import os
+import shlex
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ...errors import TrainstackError
 from ..options import (
@@ -29,7 +31,21 @@ commands = typer.Typer()
 Command = Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", show_default=False)]
 
 
-@commands.command()
+class WithArguments(TyperCommand):
+    """Keeps the words after `--` apart, in the context's `meta`, unless the script is among them."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:at])
+        given = run_settings(ctx.params["settings"]).keys() & {"command", "script"}
+        if ctx.params["script"] or given:
+            ctx.meta["arguments"] = args[at + 1 :]
+            return rest
+        ctx.params.clear()
+        return super().parse_args(ctx, args)
+
+
+@commands.command(cls=WithArguments)
 def launch(
     context: typer.Context,
     profile: Annotated[str, typer.Argument(metavar="PROFILE", autocompletion=complete_profile)] = "",
@@ -45,18 +61,23 @@ def launch(
     list_profiles: Annotated[bool, typer.Option("--list-profiles", help="List the profiles.")] = False,
     stack: Stack = None,
 ) -> None:
-    """Add a run to the stack, and launch it."""
+    """Add a run to the stack, and launch it.
+
+    Words after -- are the script's arguments. With --set command=..., give no SCRIPT; REPO is then optional.
+    """
     from .. import hydra, launcher, views
     from ..follow import print_logs
     from .project import profiles
 
     if list_profiles:
         return profiles(context, stack)
-    if not (profile and repo and script):
+    values = hydra.run_values(profile, repo, script, config, ref) | run_settings(settings)
+    if not (profile and ("command" in values or {"repo", "script"} <= values.keys())):
         raise TrainstackError(
             "Give PROFILE REPO SCRIPT [CONFIG] [REF], like: trainstack launch gpus org/repo train.sh"
         )
-    values = hydra.run_values(profile, repo, script, config, ref) | run_settings(settings)
+    if arguments := context.meta.get("arguments"):
+        values["args"] = f"{values.get('args', '')} {shlex.join(arguments)}".lstrip()
     session = open_session(context, stack)
     if dry_run or hydra.dry_run():
         return launcher.rehearse(session, values, os.environ.get("NAMESPACE"))
@@ -64,6 +85,7 @@ def launch(
     if follow:
         run = print_logs(session.target, run, 0, None, follow=True)
         print(views.headline(run), file=sys.stderr)
+        views.say_warnings([run])
         raise typer.Exit(0 if run.state == "succeeded" else EXIT_NO)
     return None
 

@@ -30,7 +30,7 @@ def cp(
     """Copy a file or folder out of a run, or into it.
 
     One side is RUN:PATH, or :PATH for the run launched last. A relative PATH starts at the run's folder,
-    as in `trainstack cp :checkpoints .`
+    as in `trainstack cp :checkpoints .` The data folder, :/data, needs no run.
     """
     far_source, far_destination = _in_run(source), _in_run(destination)
     far = far_source or far_destination
@@ -39,13 +39,13 @@ def cp(
             "Write one side as RUN:PATH, like `trainstack cp RUN:checkpoints .` "
             "For a bucket, use `trainstack upload`."
         )
+    from .. import copying
+
     session = open_session(context, stack)
-    run = session.find(far[0])
-    with session.target_of(run).store(run.spec) as store:
-        if far_source:
-            print(f"Copied to {store.fetch(far[1], destination, force)}")
-        else:
-            print(f"Copied to {run.name}:{store.send(Path(os.path.abspath(source)), far[1], force)}")
+    if far_source:
+        copying.copy_out(session, *far, destination, force)
+    else:
+        copying.copy_in(session, Path(os.path.abspath(source)), *far, force)
 
 
 @commands.command()
@@ -65,7 +65,7 @@ def upload(
 
 @commands.command()
 def purge(context: typer.Context, run: NamedRun, yes: Yes = False, stack: Stack = None) -> None:
-    """Delete an ended run's checkpoints, logs and record."""
+    """Delete an ended run's checkpoints, files, logs and record."""
     from ..purge import purge_run
 
     session = open_session(context, stack)

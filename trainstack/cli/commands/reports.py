@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ...errors import TrainstackError
 from ..options import AsJson, Stack, complete_run, open_session
 
 commands = typer.Typer()
@@ -28,6 +29,9 @@ def report(
     best: Annotated[
         str | None, typer.Option(metavar="METRIC", help="Mark the best by it; METRIC:min or METRIC:max.")
     ] = None,
+    at: Annotated[
+        str, typer.Option(metavar="last|best", help="Which of each run's values of that metric counts.")
+    ] = "last",
     throughput: Annotated[
         str, typer.Option(metavar="METRIC", help="Items a second, for `per_dollar`.")
     ] = "throughput",
@@ -43,10 +47,12 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Compare runs: settings, hardware, cost and results."""
-    from ...report.table import build_report
+    from ...report.build import build_report
     from .. import report_output, terminal
 
-    session = open_session(context, stack)
+    if at.strip().lower() not in ("last", "best"):
+        raise TrainstackError(f"--at {at}: use last or best.")
+    at_best, session = at.strip().lower() == "best", open_session(context, stack)
     if [one.lower() for one in runs or ()] == ["all"]:
         title, found = "runs", session.runs()
     else:
@@ -57,7 +63,7 @@ def report(
     for target in session.targets:
         started = [run for run in found if run.attempts and session.target_of(run) is target]
         metrics |= target.gather(started, "curves" if html else "metrics")
-    result = build_report(title, found, metrics, sort=sort, best=best, throughput=throughput)
+    result = build_report(title, found, metrics, sort=sort, best=best, at_best=at_best, throughput=throughput)
     for warning in result.warnings:
         terminal.say(f"warning: {warning}")
     report_output.write_files(result, session, csv, to_bucket, html)

@@ -104,5 +104,6 @@ def wait(
     if any(one.live for one in runs):
         print(f"It is still live after {timeout}. {said}", file=sys.stderr)
         raise typer.Exit(EXIT_STILL_LIVE)
-    print(said)
+    print(said, flush=True)
+    views.say_warnings(runs)
     raise typer.Exit(0 if runs and all(one.state == "succeeded" for one in runs) else EXIT_NO)

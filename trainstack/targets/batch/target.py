@@ -20,7 +20,7 @@ from ..base import RELEASED, Target, check_resubmission, readable
 from ..buckets import copied_metrics
 from ..capacity import Capacity
 from ..record import final_progress
-from ..store import Store
+from ..store import NO_RUN, Store
 from . import requests
 from .jobs import ENDED, Jobs
 from .layout import BatchLayout
@@ -150,6 +150,9 @@ class BatchTarget(Target):
 
     def store(self, spec: RunSpec) -> contextlib.nullcontext[Store]:
         return contextlib.nullcontext(BatchStore(spec.name, self.place, self.layout))
+
+    def shared_store(self, offer: Json | None) -> contextlib.nullcontext[Store]:
+        return contextlib.nullcontext(BatchStore(NO_RUN, self.place, self.layout))
 
     def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
         raise TrainstackError(self.no_entry)

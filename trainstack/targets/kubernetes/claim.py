@@ -12,12 +12,12 @@ from ...errors import TrainstackError
 from ...runner.folder import RunFolder
 from ...runner.host import RUNS
 from ...runner.pod import ARCHIVES, COPIES
-from ...spec import RunSpec
+from ...spec import PodSpec
 from ..store import SharedStore, check_exit
 from . import kinds
 from .api import Api
 from .exec import Exec, ExecError
-from .manifests import claim_volumes, pod_of
+from .manifests import claim_volumes
 from .pods import container_state, is_active, running_pod, waiting_reason
 from .pools import cpu_toleration
 
@@ -27,10 +27,11 @@ HOPELESS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "Create
 
 
 class ClaimStore(SharedStore):
-    def __init__(self, api: Api, spec: RunSpec) -> None:
-        super().__init__(RunFolder(RUNS / spec.name), ARCHIVES)
+    def __init__(self, api: Api, name: str, settings: PodSpec) -> None:
+        super().__init__(RunFolder(RUNS / name), ARCHIVES)
         self._api = api
-        self._spec = spec
+        self._name = name
+        self._settings = settings
         self._mounts = {"checkpoints"}  # no more than needed, since any claim may be what is stuck
         self._helper: str | None = None
         self._pod: str | None = None
@@ -43,20 +44,18 @@ class ClaimStore(SharedStore):
 
     def locate(self, path: str) -> str:
         located = super().locate(path)
-        mount, claims = [*Path(os.path.normpath(located)).parts, ""][1], pod_of(self._spec).claims
+        mount, claims = [*Path(os.path.normpath(located)).parts, ""][1], self._settings.claims
         if mount in claims and mount not in self._mounts:
             self._mounts.add(mount)
             self.close()
         elif mount not in claims and not self._running_pod():
             kept = ", ".join(f"/{name}" for name in claims)
-            raise TrainstackError(
-                f"{located}: {self._spec.name} is not running, and only {kept} outlive its pod."
-            )
+            raise TrainstackError(f"{located}: {self._name} is not running, and only {kept} outlive its pod.")
         return located
 
     def purge(self, archive: str | None) -> None:
-        if pod_of(self._spec).copies:
-            self.remove(Path(self.locate(str(COPIES / self._spec.name))))
+        if self._settings.copies:
+            self.remove(Path(self.locate(str(COPIES / self._name))))
         super().purge(archive)
 
     def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
@@ -78,10 +77,10 @@ class ClaimStore(SharedStore):
         return super()._ask(args)
 
     def _running_pod(self) -> str | None:
-        return running_pod(self._api.find(kinds.POD, f"{kinds.RUN_LABEL}={self._spec.name}"))
+        return running_pod(self._api.find(kinds.POD, f"{kinds.RUN_LABEL}={self._name}"))
 
     def _start_helper(self) -> str:
-        settings = pod_of(self._spec)
+        settings = self._settings
         self._helper = name = f"trainstack-helper-{os.urandom(4).hex()}"
         wait = (
             f"import signal, sys, time; signal.signal(15, lambda *_: sys.exit()); time.sleep({HELPER_LIFE})"

@@ -152,28 +152,43 @@ class Layout(Offer, frozen=True, kw_only=True):
         levels = (None, *self.priorities)
         return {need for profile in profiles for level in levels for need in self.needs(profile, level)}
 
+    def bare_pod(self) -> PodSpec:
+        """What every pod on this platform has, whichever run it is for."""
+        return PodSpec(
+            namespace=self.namespace,
+            platform=self.scope,
+            claims=self.claims,
+            service_account=self.service_account,
+            secrets=self.secrets,
+            own_secrets=(),
+            image_pull_secrets=self.image_pull_secrets,
+            helper_image=self.helper_image,
+            pool=None,
+            node_selector={},
+            one_zone=False,
+            queue=None,
+            priority_class=None,
+            annotations=self.conventions.annotations,
+            efa=0,
+            copies=self.copies,
+            needs=(),
+        )
+
     def pod(self, run: RunConfig, profile: Profile, gpus: int, stack_scope: str) -> PodSpec:
         pool, selector = self.pools.get(profile.name), self.selector(profile)
         if pool or (run.spot and self.features.karpenter):
             selector[self.conventions.capacity_label] = "spot" if run.spot else "on-demand"
         queue = self.queue(profile.name)
         priority = run.priority if queue else None
-        return PodSpec(
-            namespace=self.namespace,
-            platform=self.scope,
+        return self.bare_pod().replace(
             claims=self.claims | (run.claims.model_dump(exclude_none=True) if run.claims else {}),
             service_account=run.service_account or self.service_account,
-            secrets=self.secrets,
             own_secrets=tuple(dict.fromkeys(map(stack_object, (self.scope, stack_scope)))),
-            image_pull_secrets=self.image_pull_secrets,
-            helper_image=self.helper_image,
             pool=pool,
             node_selector=selector,
             one_zone=run.nodes > 1 and (pool is not None or self.features.zones),
             queue=queue,
             priority_class=priority_class(priority, self.scope) if priority else None,
-            annotations=self.conventions.annotations,
             efa=profile.efa(gpus) if run.nodes > 1 and pool and "efa" in self.addons else 0,
-            copies=self.copies,
             needs=tuple(self.needs(profile.name, priority)),
         )

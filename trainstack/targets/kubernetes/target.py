@@ -16,6 +16,7 @@ from ...spec import RunSpec, Status
 from ..base import RELEASED, Target, check_resubmission, readable
 from ..capacity import Capacity
 from ..record import final_progress
+from ..store import NO_RUN
 from . import kinds, manifests
 from .diagnosis import Evidence
 from .jobs import job_objects
@@ -186,7 +187,15 @@ class KubernetesTarget(Target):
     def store(self, spec: RunSpec) -> "contextlib.closing[ClaimStore]":
         from .claim import ClaimStore
 
-        return contextlib.closing(ClaimStore(self.api, spec))
+        return contextlib.closing(ClaimStore(self.api, spec.name, manifests.pod_of(spec)))
+
+    def shared_store(self, offer: Json | None) -> "contextlib.closing[ClaimStore]":
+        from .claim import ClaimStore
+        from .platform import Layout
+
+        if offer is None:
+            raise TrainstackError("The stack has no claims yet. `pulumi up` makes them, with no run set.")
+        return contextlib.closing(ClaimStore(self.api, NO_RUN, Layout.from_data(offer).bare_pod()))
 
     def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
         from .exec import attach

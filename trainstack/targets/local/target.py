@@ -19,12 +19,12 @@ from ...spec import RunSpec, Status
 from ...stored import check_format
 from ..base import RELEASED, Target, attach, check_resubmission, readable
 from ..capacity import Capacity, Node
-from ..store import SharedStore, Store, check_exit
+from ..store import NO_RUN, HomeStore, Store, check_exit
 from . import processes
 from .sweeper import LocalSweeper
 
 
-class LocalStore(SharedStore):
+class LocalStore(HomeStore):
     def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
         pipe = subprocess.PIPE
         with subprocess.Popen([sys.executable, *args], stdin=source, stdout=pipe, stderr=pipe) as process:
@@ -126,6 +126,9 @@ class LocalTarget(Target):
 
     def store(self, spec: RunSpec) -> contextlib.nullcontext[Store]:
         return contextlib.nullcontext(LocalStore(self.folder(spec.name)))
+
+    def shared_store(self, offer: Json | None) -> contextlib.nullcontext[Store]:
+        return contextlib.nullcontext(LocalStore(self.folder(NO_RUN)))
 
     def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
         folder = self.folder(run.name)

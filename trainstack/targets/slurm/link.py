@@ -15,7 +15,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
 
-from ...bundle import runner_zip
+from ... import bundle
 from ...errors import UnreachableError
 from ..base import without_pulumi
 
@@ -23,15 +23,6 @@ from ..base import without_pulumi
 LOGIN_SHELL = ("sh", "-c", """exec bash -lc 'exec "$@" >&3 3>&-' - "$@" 3>&1 >/dev/null""", "-")
 # The user's own shell may still print something first.
 MARK = b"\0trainstack\0\n"
-AGENT = """
-import base64, sys, tempfile
-with tempfile.NamedTemporaryFile(suffix=".zip") as bundle:
-    bundle.write(base64.b64decode(sys.stdin.readline()))
-    bundle.flush()
-    sys.path.insert(0, bundle.name)
-    from runner.login import answer
-    answer()
-"""
 PRELUDE = f"""
 import os, sys
 if sys.version_info < (3, 8):
@@ -108,10 +99,11 @@ class Link:
     def ask(self, home: str, verb: str, **arguments: object) -> Any:
         """One of runner.login.Login's verbs. Secrets go in with the rest, on standard input."""
         answer, request = BytesIO(), json.dumps({"home": home, "verb": verb, "arguments": arguments}).encode()
+        program, runner = bundle.call("login", "answer")
         with tempfile.TemporaryFile() as source:
-            source.write(base64.b64encode(runner_zip()) + b"\n" + request)
+            source.write(runner + request)
             source.seek(0)
-            code, said = self.run(["-I", "-c", AGENT], source, answer)
+            code, said = self.run(["-I", "-c", program], source, answer)
         reply = {"error": said.decode(errors="replace")} if code else json.loads(answer.getvalue())
         if "error" in reply:
             raise self.unreachable(reply["error"])

@@ -28,9 +28,9 @@ class SlurmSweeper(Sweeper["SlurmTarget"]):
 
     def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
         alike: dict[SlurmSpec, list[str]] = {}
-        for run in live:
-            if run.spec.slurm and not run.submitted:
-                alike.setdefault(run.spec.slurm, []).append(run.name)
+        for spec in self.target.prepared([run.spec for run in live if not run.submitted]):
+            if spec.slurm:
+                alike.setdefault(spec.slurm, []).append(spec.name)
         groups = [
             {"names": alike[one], "options": [*ALWAYS, *one.options], "python": one.python} for one in alike
         ]

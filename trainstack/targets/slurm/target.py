@@ -16,14 +16,14 @@ from ...runner.folder import RunFolder
 from ...spec import RunSpec, Status
 from ..base import RELEASED, Target, attach, check_resubmission, readable, without_pulumi
 from ..capacity import Capacity, Node, Pool
-from ..store import SharedStore, check_exit
+from ..store import NO_RUN, HomeStore, check_exit
 from . import sbatch
 from .link import Link
 from .status import status_of
 from .sweeper import SlurmSweeper, endings
 
 
-class SlurmStore(SharedStore):
+class SlurmStore(HomeStore):
     def __init__(self, folder: RunFolder, link: Link) -> None:
         super().__init__(folder)
         self._link = link
@@ -61,6 +61,12 @@ class SlurmTarget(Target):
         )
         self.ask("create", specs=stored, runner=runner, secrets=dict(secrets))
 
+    def prepared(self, specs: Sequence[RunSpec]) -> list[RunSpec]:
+        """Builds their environments on the login node, and leaves out the runs that fail at that."""
+        names = [spec.name for spec in specs if spec.packages]
+        failed = set(self.ask("prepare", names=names) if names else ())
+        return [spec for spec in specs if spec.name not in failed]
+
     def folder(self, name: str) -> RunFolder:
         return sbatch.folder_of(self.location.home, name)
 
@@ -76,7 +82,7 @@ class SlurmTarget(Target):
             spec = earlier.spec
         else:
             self.create([spec], [archive] if archive else [], secrets)
-        if not (earlier and earlier.submitted):
+        if not (earlier and earlier.submitted) and self.prepared([spec]):
             self.ask(
                 "submit",
                 name=spec.name,
@@ -92,6 +98,9 @@ class SlurmTarget(Target):
 
     def store(self, spec: RunSpec) -> contextlib.nullcontext[SlurmStore]:
         return contextlib.nullcontext(SlurmStore(self.folder(spec.name), self.link))
+
+    def shared_store(self, offer: Json | None) -> contextlib.nullcontext[SlurmStore]:
+        return contextlib.nullcontext(SlurmStore(self.folder(NO_RUN), self.link))
 
     def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
         job, folder = self.ask("job_id", name=run.name), self.folder(run.name)

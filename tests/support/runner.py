@@ -1,0 +1,91 @@
+"""The real runner as a real process on `local`, without Pulumi."""
+
+import os
+import subprocess
+import sys
+
+from trainstack.bundle import runner_zip
+from trainstack.launch.outcome import warnings_of
+from trainstack.location import Location
+from trainstack.runner import gather
+from trainstack.targets import open_target
+
+from .runs import make_spec
+from .waiting import processes_with, until
+
+# As the runner, but giving up on a silent node after 2 s.
+IMPATIENT = """
+import sys
+sys.path.append(sys.argv.pop(1))
+from runner import main, node
+node.PATIENCE = 2
+sys.exit(main.main())
+"""
+
+
+class Bench:
+    def __init__(self, tmp_path):
+        self.tmp = tmp_path
+        self.target = open_target(Location(target="local", home=str(tmp_path / "home")))
+        self.folder = self.target.folder("test-run")
+
+    def submit(self, secrets=None, **run):
+        self.spec, archive = make_spec(self.tmp, **run)
+        self.target.submit(self.spec, archive, secrets or {})
+
+    def prepare(self, **run):
+        """A folder whose nodes the test starts itself, as a scheduler would."""
+        self.folder.create(make_spec(self.tmp, **run)[0].to_data())
+        self.folder.runner.write_bytes(runner_zip())
+
+    def node(self, rank=0):
+        return subprocess.Popen(
+            [sys.executable, "-Ic", IMPATIENT, self.folder.runner, "local", self.folder.path, str(rank)]
+        )
+
+    def starts(self, count=0):
+        path = self.folder.checkpoints / "starts"
+        until(lambda: path.exists() and len(path.read_text().split()) >= count, "the script")
+        return len(path.read_text().split())
+
+    def result(self):
+        until(lambda: not self.target.observe("test-run").live, "the end")
+        return self.target.observe("test-run")
+
+    def processes(self):
+        return processes_with("TEST_FOLDER", str(self.tmp))
+
+    def runners(self):
+        return [one for one in self.processes() if str(self.folder.runner) in one.cmdline()]
+
+    def log(self, rank=0, attempt=1):
+        return self.folder.log(rank, attempt).read_text()
+
+    def run(self, secrets=None, **run):
+        """Submit a run, and wait until none of its processes is left. An earlier run is moved away."""
+        if self.folder.path.exists():
+            self.folder.path.rename(self.folder.path.with_name(f".{os.urandom(4).hex()}"))
+        self.submit(secrets, **run)
+        return self.ended()
+
+    def ended(self):
+        self.result()
+        until(lambda: not self.processes(), "every process to end", every=0.02)
+        return self.result()
+
+    def signal(self, number, rank=0):
+        words = ["local", str(self.folder.path), str(rank)]
+        min(
+            (one for one in self.runners() if one.cmdline()[-3:] == words), key=lambda one: one.pid
+        ).send_signal(number)
+
+    def await_output(self, text, count=1, attempt=1):
+        path = self.folder.log(0, attempt)
+        until(lambda: path.exists() and path.read_text().count(text) >= count, repr(text), every=0.02)
+
+    def warnings(self):
+        """Their texts, by kind."""
+        return {one.kind: one.text for one in warnings_of(self.target.observe("test-run"))}
+
+    def gathered(self):
+        return gather.metrics(self.folder, curves=True)

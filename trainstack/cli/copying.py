@@ -1,0 +1,49 @@
+"""`trainstack cp`: files into and out of a run's folder, and the data folder that all runs share."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import TrainstackError
+from ..runner import written
+from ..spec import Status
+from ..targets.store import Store, in_data_folder
+from .advice import where_else
+from .session import Session
+from .terminal import say
+
+
+def _last_run(session: Session) -> Status | None:
+    last = session.note and session.note.last
+    return session.target.observe(last) if last else None
+
+
+@contextlib.contextmanager
+def _opened(session: Session, name: str | None, path: str) -> Iterator[tuple[Store, Status | None]]:
+    """The data folder is the last run's if there is one, since a run may have a claim of its own."""
+    run = _last_run(session) if name is None and in_data_folder(path) is not None else session.find(name)
+    if run:
+        opened = session.target_of(run).store(run.spec)
+    else:
+        opened = session.target.shared_store(session.note.offer if session.note else None)
+    with opened as store:
+        yield store, run
+
+
+def copy_in(session: Session, local: Path, name: str | None, path: str, force: bool) -> None:
+    with _opened(session, name, path) as (store, run):
+        print(f"Copied to {run.name if run else ''}:{store.send(local, path, force)}")
+
+
+def copy_out(session: Session, name: str | None, path: str, local: str, force: bool) -> None:
+    with _opened(session, name, path) as (store, run):
+        if run and path.strip("/") == "files" and not store.measure(store.folder.files)[0][0]:
+            when = (
+                "They are copied when an attempt ends" if run.live else "Its script wrote none beside itself"
+            )
+            raise TrainstackError(f"{run.name} has no files. {when}; see `trainstack status {run.name}`.")
+        copy = store.fetch(path, local, force)
+    if copy.is_dir() and not any(written.walk(copy, everything=True)):
+        say(f"warning: {path} has no files, so {copy} is empty.{where_else(run) if run else ''}")
+    else:
+        print(f"Copied to {copy}")

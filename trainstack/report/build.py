@@ -1,0 +1,182 @@
+"""Builds a report from runs and their gathered metrics. Pure."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from ..errors import TrainstackError, suggest
+from ..launch.cost import seconds_run, spent
+from ..launch.outcome import settings_of, warnings_of
+from ..runner.files import Json
+from ..runner.metrics import messages
+from ..runner.metrics.rows import flat
+from ..spec import RunWarning, Status
+from .table import LOWER_IS_BETTER, ORIGIN, OWN, Goal, Report
+
+USUAL_GOALS = (
+    "per_dollar",
+    "accuracy",
+    "throughput",
+    "loss",
+    "val_loss",
+    "val/loss",
+    "eval_loss",
+    "eval/loss",
+    "train/loss",
+)
+
+
+def _instance_type(run: Status) -> str:
+    """What the run found itself on, or else what it could have got."""
+    seen = [attempt["machine"] for attempt in run.attempts if attempt.get("machine")]
+    return "/".join(dict.fromkeys(seen or run.spec.instance_types)) or run.spec.target
+
+
+def _row(run: Status, metrics: Mapping[str, Any], throughput: str) -> Json:
+    spec, rate = run.spec, metrics.get(throughput)
+    price = spec.price_per_hour
+    return {
+        "name": run.name,
+        "profile": spec.profile,
+        **(spec.trial.axes if spec.trial else {}),
+        "state": run.state,
+        "instance_type": _instance_type(run),
+        "seconds": round(seconds_run(run), 1),
+        "cost": spent(run),
+        "per_dollar": rate * 3600 / price if price and isinstance(rate, int | float) else None,
+        "commit": spec.commit,
+        "reason": run.reason,
+    }
+
+
+def _column(flag: str, text: str, columns: Sequence[str], words: tuple[str, str]) -> tuple[str, str | None]:
+    name, _, word = text.rpartition(":")
+    name, word = (name, word.lower()) if word.lower() in words else (text, "")
+    found = next(
+        (one for one in (name, f"env.{name}", f"params.{name}", name.lower()) if one in columns), None
+    )
+    if found is None:
+        raise TrainstackError(f"{flag} {text}: the report has no such column; {suggest(name, columns)}")
+    return found, word or None
+
+
+def _order(value: object) -> tuple[int, float, str]:
+    """Axes are text, but 8 belongs before 16."""
+    try:
+        return 0, float(str(value)), ""
+    except ValueError:
+        return 1, 0, str(value)
+
+
+def _origin(run: Status) -> Json:
+    code = run.spec.code
+    return {
+        "owner": run.spec.owner,
+        "created": datetime.fromtimestamp(run.created, UTC).isoformat(timespec="seconds"),
+        "uncommitted": code.digest[:8] if code and code.modified else None,
+    }
+
+
+def _differing(runs: Sequence[Status]) -> dict[str, dict[str, str]]:
+    """By run, its settings that some other run does not share. The profile has a column anyway."""
+    settings = {run.name: settings_of(run.spec) for run in runs}
+    keys = dict.fromkeys(key for own in settings.values() for key in own if key != "profile")
+    differ = [key for key in keys if len({own.get(key) for own in settings.values()}) > 1]
+    return {name: {key: own[key] for key in differ if key in own} for name, own in settings.items()}
+
+
+def _metrics(run: Status, found: Json) -> Json:
+    """Numbers come from the run's files, and texts from its record. An object stays too, as JSON text."""
+    values = run.metrics | flat(run.metrics)
+    texts = {key: one for key, one in values.items() if isinstance(one, str | bool | list | dict)}
+    as_text = {key: json.dumps(one) if isinstance(one, list | dict) else one for key, one in texts.items()}
+    return as_text | dict(found.get("last", {}))
+
+
+def _warnings(run: Status, found: Json | None) -> list[RunWarning]:
+    """The run's own, and what its metrics show, which the runner of an earlier release did not look for."""
+    own = [one for one in warnings_of(run) if one.kind != "metrics-hidden"]
+    if not found:
+        return own
+    seen = [
+        ("diverged", messages.diverged(found["diverged"])),
+        ("metrics-skipped", messages.skipped(found["skipped"])),
+        ("metrics-skipped", found["too_many"] and messages.TOO_MANY),
+    ]
+    return list(dict.fromkeys([*own, *(RunWarning(kind, text) for kind, text in seen if text)]))
+
+
+def _goal(best: str | None, columns: Sequence[str], rows: Sequence[Json]) -> Goal | None:
+    metric = next((one for one in USUAL_GOALS if any(row.get(one) is not None for row in rows)), None)
+    direction = None
+    if best:
+        metric, direction = _column("--best", best, columns, ("min", "max"))
+    return (
+        Goal(metric, direction or ("min" if re.search(LOWER_IS_BETTER, metric) else "max"))
+        if metric
+        else None
+    )
+
+
+def _sorted(rows: list[Json], column: str, descending: bool) -> list[Json]:
+    filled = [row for row in rows if row.get(column) is not None]
+    filled.sort(key=lambda row: _order(row[column]), reverse=descending)
+    return filled + [row for row in rows if row.get(column) is None]
+
+
+def build_report(
+    title: str,
+    runs: Sequence[Status],
+    gathered: Mapping[str, Json],
+    *,
+    sort: str | None = None,
+    best: str | None = None,
+    at_best: bool = False,
+    throughput: str = "throughput",
+) -> Report:
+    """`gathered` is from runner.gather, by run."""
+    axes = list(dict.fromkeys(axis for run in runs if run.spec.trial for axis in run.spec.trial.axes))
+    differing = _differing([run for run in runs if not run.spec.trial])
+    settings = list(dict.fromkeys(key for own in differing.values() for key in own if key not in axes))
+    origin, origins = ORIGIN if differing else (), {run.name: _origin(run) for run in runs}
+    reserved, rows = {"name", *axes, *settings, *OWN, *origin}, []
+
+    def column_of(metric: str) -> str:
+        return f"metric.{metric}" if metric in reserved else metric
+
+    names: dict[str, None] = {}
+    for run in runs:
+        found = gathered.get(run.name, {})
+        metrics = _metrics(run, found)
+        own = {column_of(key): value for key, value in metrics.items()}
+        labels = differing.get(run.name, {}) | {key: origins[run.name][key] for key in origin}
+        rows.append(_row(run, metrics, throughput) | labels | own)
+        names |= dict.fromkeys([*own, *map(column_of, [*found.get("min", ()), *found.get("diverged", ())])])
+    columns = ["name", *axes, *settings, *OWN, *origin, *names]
+    goal, asked = _goal(best, columns, rows), []
+    if at_best:
+        if not (goal and goal.metric in names):
+            raise TrainstackError("--at best needs a metric that the runs have logged. Name one with --best.")
+        for row in rows:
+            extremes = gathered.get(row["name"], {}).get(goal.direction, {})
+            row |= {column_of(name): extremes[name] for name in extremes if column_of(name) == goal.metric}
+    if sort:
+        column, word = _column("--sort", sort, columns, ("asc", "desc"))
+        rows, asked = _sorted(rows, column, word == "desc"), [column]
+    return Report(
+        title=title,
+        axes=axes,
+        settings=settings,
+        origin=origin,
+        metrics=list(names),
+        nested={column_of(key) for run in runs for key, one in run.metrics.items() if isinstance(one, dict)},
+        rows=rows,
+        origins=origins,
+        curves={name: found["curves"] for name, found in gathered.items() if found["curves"]},
+        goal=goal,
+        at_best=at_best,
+        asked=[*asked, *([goal.metric] if goal else [])],
+        run_warnings={run.name: _warnings(run, gathered.get(run.name)) for run in runs},
+    )

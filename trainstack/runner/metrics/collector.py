@@ -1,0 +1,147 @@
+"""Turns what other tools write on one node into rows in the run folder, where they outlive its pod."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import json
+import os
+import re
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from .. import files, written
+from ..files import Json
+from ..folder import RunFolder
+from ..output import Redactor
+from . import STEPS, histories, masking, pattern, tensorboard
+
+SEARCH_SHARE = 0.01  # of the time, at most, goes into looking for new files
+
+
+def _source_of(name: str) -> str | None:
+    if ".tfevents." in name:
+        return "tensorboard"
+    return {"metrics.csv": "csv", "trainer_state.json": "trainer_state"}.get(name)
+
+
+class Collector:
+    def __init__(self, spec: Json, folder: RunFolder, rank: int, redactor: Redactor) -> None:
+        self._patterns = spec["patterns"]
+        self._folder = folder
+        self._rank = rank
+        self._redactor = redactor
+        self._lock = threading.Lock()
+        self._rows = folder.collected / f"node-{rank}.jsonl"
+        self._state_file = folder.collected / f"node-{rank}.state"
+        self._state: Json = {}
+        self._places: list[Path] = []
+        self._found: list[tuple[str, str]] = []
+        self._next_search = 0.0
+
+    def begin(self, root: Path, attempt: int) -> None:
+        """Call it before the script starts, so that what is there counts as the last attempt's.
+
+        Before the first, that is another run's, from `run.resumeFrom`, and is passed over.
+        """
+        with self._lock, contextlib.suppress(OSError):
+            self._places = [self._folder.checkpoints] if self._rank == 0 else []
+            earlier = None
+            with contextlib.suppress(ValueError):
+                earlier = files.read(self._state_file)
+            self._state = earlier or {"attempt": 0, "marks": {}, "owners": {}}
+            try:
+                self._collect(last=True, keep=bool(earlier))
+            finally:
+                self._places.append(root)
+                self._state.update(attempt=attempt, owners={})
+                self._next_search = 0.0
+            self._save()
+
+    def collect(self, last: bool = False) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            if self._state and self._collect(last, keep=True):
+                self._save()
+
+    def _save(self) -> None:
+        self._folder.collected.mkdir(exist_ok=True)
+        files.write(self._state_file, self._state, flush=False)
+
+    def _changed_files(self, search: bool) -> list[tuple[list[int], str, str]]:
+        """Each with its time and size, and its source; the oldest first."""
+        if search or time.monotonic() >= self._next_search:
+            started = time.monotonic()
+            entries = (entry for place in self._places for entry in written.walk(place))
+            self._found = [(entry.path, source) for entry in entries if (source := _source_of(entry.name))]
+            self._next_search = started + (time.monotonic() - started) / SEARCH_SHARE
+        changed = []
+        for path, source in self._found:
+            with contextlib.suppress(OSError):
+                status = os.stat(path)
+                stamp = [status.st_mtime_ns, status.st_size]
+                if not written.is_from_the_repo(status) and stamp != self._mark(path).get("stamp"):
+                    changed.append((stamp, path, source))
+        return sorted(changed)
+
+    def _mark(self, key: str) -> Json:
+        mark: Json = self._state["marks"].setdefault(key, {})
+        return mark
+
+    def _read_file(self, path: str, source: str) -> Iterator[Json]:
+        folder, attempt = os.path.dirname(path), self._state["attempt"]
+        with open(path, "rb") as file:
+            if source == "tensorboard":
+                found = tensorboard.read(file, self._mark(path))
+            elif source == "csv":
+                found = histories.read_csv(file, self._mark(path), attempt)
+            else:  # one history runs through all of a Trainer's checkpoints
+                folder = re.sub(r"/(tmp-)?checkpoint-\d+$", "", folder)
+                found = histories.read_trainer_state(file, self._mark(folder), attempt)
+            for row in found:
+                yield {self._name(name, source, folder): value for name, value in row.items()}
+
+    def _name(self, name: str, source: str, folder: str) -> str:
+        """Where an attempt's folders share a metric, as Keras's do, the later ones prefix their name."""
+        owner = self._state["owners"].setdefault(f"{source} {name}", folder)
+        return name if owner == folder or name in STEPS else f"{os.path.basename(folder)}/{name}"
+
+    def _read_log(self, last: bool) -> Iterator[Json]:
+        try:
+            yield from pattern.read(self._patterns, self._folder.logs, self._rank, self._mark("log"), last)
+        except pattern.TooSlowError:
+            self._patterns = []
+            self._folder.warn(
+                "metrics-skipped",
+                f"run.metrics.pattern took over {pattern.TIME_LIMIT} seconds on a piece of the output, so "
+                "the rest was not searched. Start it with fixed text, and do not nest repetitions.",
+            )
+
+    def _collect(self, last: bool, keep: bool) -> bool:
+        """True if anything new was read. Bookmarks move only once the rows are stored."""
+        changed = self._changed_files(search=last)
+        if not (changed or self._patterns):
+            return False
+        before, lines = json.dumps(self._state), []
+
+        def take(source: str, found: Iterator[Json]) -> None:
+            for row in found:
+                masked = masking.mask_values(row, self._redactor) if self._redactor.has_secrets else row
+                lines.append(json.dumps([source, self._rank, self._state["attempt"], masked]) + "\n")
+
+        try:
+            if self._patterns:
+                take("pattern", self._read_log(last))
+            for stamp, path, source in changed:
+                with contextlib.suppress(FileNotFoundError, PermissionError, csv.Error):
+                    take(source, self._read_file(path, source))
+                self._mark(path)["stamp"] = stamp
+            if lines and keep:
+                self._folder.collected.mkdir(exist_ok=True)
+                with self._rows.open("a") as file:
+                    file.writelines(["\n", *lines])  # after a line that a killed runner left torn
+        except OSError:
+            self._state = json.loads(before)
+            raise
+        return before != json.dumps(self._state)

@@ -1,0 +1,98 @@
+"""Sums up all of a run's metrics for a report: each number's last value, its extremes and its curve."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..files import Json, printable
+from . import MOST_NAMES, STEPS, messages, rows
+
+POINTS = 100  # kept of each curve, and up to twice as many
+
+
+class _Series:
+    __slots__ = ("attempt", "highest", "last", "lowest", "newest", "points", "seen", "stride")
+
+    def __init__(self, attempt: int) -> None:
+        self.attempt = attempt
+        self.last: Any = None
+        self.newest: list[float] = []  # the last point that is finite
+        self.lowest, self.highest = float("inf"), float("-inf")
+        self.points: list[list[float]] = []
+        self.seen, self.stride = 0, 1  # every how many values one is kept
+
+    def add(self, attempt: int, step: float, value: float) -> None:
+        """The steps that a later attempt does again replace the earlier ones."""
+        if attempt != self.attempt:
+            self.attempt, self.points = attempt, [point for point in self.points if point[0] < step]
+            self.seen, self.stride = 0, self.stride if self.points else 1
+        self.last, self.newest = value, [step, value]
+        if value < self.lowest:
+            self.lowest = value
+        if value > self.highest:
+            self.highest = value
+        if self.seen % self.stride == 0:
+            self.points.append(self.newest)
+            if len(self.points) > 2 * POINTS:
+                self.points, self.stride = self.points[::2], self.stride * 2
+        self.seen += 1
+
+    def curve(self) -> list[list[float]]:
+        return (
+            self.points if not self.points or self.points[-1] is self.newest else [*self.points, self.newest]
+        )
+
+
+class _Stream:
+    def __init__(self) -> None:
+        self.series: dict[str, _Series] = {}
+        self.count = 0
+        self.too_many = False
+
+    def add(self, attempt: int, row: Json) -> None:
+        self.count += 1
+        row = rows.flat(row)
+        step = next(iter(rows.position(row).values()), self.count)
+        for name, value in row.items():
+            finite = rows.is_number(value)
+            if not (finite or rows.is_not_finite(value)):
+                continue
+            if name not in self.series:
+                if len(self.series) >= MOST_NAMES:
+                    self.too_many = True
+                    continue
+                self.series[name] = _Series(attempt)
+            if finite:
+                self.series[name].add(attempt, step, value)
+            else:
+                self.series[name].last = value
+
+
+def summarise(own: Iterable[bytes], collected: Iterable[bytes] = ()) -> Json:
+    """`own` are the lines of the script's metrics file, and `collected` those of the nodes' collectors."""
+    streams = {(0, 0): _Stream()}
+    skipped: list[int] = []
+    for number, line in enumerate(own, 1):
+        row = rows.parse(line)
+        streams[0, 0].add(0, row or {})
+        if row is None and len(skipped) <= messages.MOST_LINES:
+            skipped.append(number)
+    for key, attempt, values in filter(None, map(rows.parse_collected, collected)):
+        if key not in streams:
+            streams[key] = _Stream()
+        streams[key].add(attempt, values)
+    series: dict[str, _Series] = {}
+    for key in sorted(streams):
+        for name, one in streams[key].series.items():
+            series.setdefault(printable(name), one)
+    curves = {name: one.curve() for name, one in series.items() if name not in STEPS}
+    return {
+        "last": {name: one.last for name, one in series.items() if rows.is_number(one.last)},
+        "min": {name: one.lowest for name, one in series.items() if one.newest},
+        "max": {name: one.highest for name, one in series.items() if one.newest},
+        "curves": {name: curve for name, curve in curves.items() if len(curve) > 1},
+        "diverged": rows.diverged({name: one.last for name, one in series.items()}),
+        "skipped": skipped,
+        "too_many": any(stream.too_many for stream in streams.values()),
+    }

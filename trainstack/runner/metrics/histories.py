@@ -1,0 +1,71 @@
+"""Reads Lightning's metrics.csv and Hugging Face's trainer_state.json, whose writers repeat old rows.
+
+Lightning rewrites its file whenever a new column appears. Each checkpoint of a Trainer holds the whole
+history so far.
+"""
+
+from __future__ import annotations
+
+import csv
+import json
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from ..files import Json
+from . import bookmark, rows
+
+REMEMBERED = 20  # checkpoints, any of which a later attempt may resume from
+
+
+def _checksum(row: Json) -> int:
+    return zlib.crc32(json.dumps(row, sort_keys=True).encode())
+
+
+def _cells(line: bytes) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line.decode("utf-8-sig", errors="replace")]), [])]
+
+
+def read_csv(file: BinaryIO, mark: Json, attempt: int) -> Iterator[Json]:
+    """The whole rows that have not been read yet, with their numbers alone."""
+    names = _cells(next(rows.lines(file), b""))
+    first_row = file.tell()
+    intact = bookmark.go_to(file, mark)
+    offset, found = file.seek(max(first_row, file.tell())), []
+    for line in rows.lines(file):
+        if line.endswith(b"\n"):
+            values = ((name, rows.number(cell)) for name, cell in zip(names, _cells(line)))
+            found.append({name: value for name, value in values if name and value is not None})
+            offset = file.tell()
+    count = mark.get("count", 0)
+    if intact:
+        news, count = found, count + len(found)
+    elif len(found) < count and mark["attempt"] == attempt and _checksum([*found, {}][0]) == mark["first"]:
+        return  # it is being rewritten
+    else:
+        goes_on = 0 < count <= len(found) and _checksum(found[count - 1]) == mark["last"]
+        news, count = found[count if goes_on else 0 :], len(found)
+    if found:
+        if count == len(found):
+            mark["first"] = _checksum(found[0])
+        mark.update(count=count, last=_checksum(found[-1]), attempt=attempt)
+        bookmark.move(file, mark, offset)
+    yield from filter(None, news)
+
+
+def read_trainer_state(file: BinaryIO, mark: Json, attempt: int) -> Iterator[Json]:
+    """The entries of the log's history that no earlier checkpoint had. A torn file has none yet."""
+    try:
+        history = [entry for entry in json.load(file)["log_history"] if isinstance(entry, dict)]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return
+    # In a later attempt, the very same history means that the training has done those steps again.
+    earlier = [
+        [count, last, when]
+        for count, last, when in mark.get("seen", ())
+        if count <= len(history) - (when != attempt) and _checksum(history[count - 1]) == last
+    ]
+    if history:
+        mark["seen"] = [*earlier, [len(history), _checksum(history[-1]), attempt]][-REMEMBERED:]
+    for entry in history[max((count for count, _, _ in earlier), default=0) :]:
+        yield {name: value for name, value in entry.items() if isinstance(value, (int, float))}

@@ -1,0 +1,153 @@
+"""Follows a run's metrics while it runs: each one's latest value, and what there is to warn of."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from .. import files
+from ..files import Json
+from ..folder import RunFolder
+from ..output import Redactor
+from . import MOST_NAMES, SOURCES, STEPS, bookmark, masking, messages, rows
+
+ROOM = 64 << 10  # for the latest values, in a run's record
+OWN_STREAM = "0 0"
+
+
+def _without_largest(metrics: Json) -> Json:
+    """As many values as fit in a run's record, the smallest first."""
+    sizes = {name: len(json.dumps({name: value})) for name, value in metrics.items()}
+    room, fitting = ROOM, set()
+    for name in sorted(sizes, key=sizes.__getitem__):
+        room -= sizes[name]
+        if room >= 0:
+            fitting.add(name)
+    return {name: value for name, value in metrics.items() if name in fitting}
+
+
+class Latest:
+    """Its state is in the run folder, so that any node, and the next attempt, can go on from it."""
+
+    def __init__(self, folder: RunFolder, redactor: Redactor) -> None:
+        self._folder = folder
+        self._redactor = redactor
+        self._state_file = folder.collected / "latest.state"
+        self._state: Json = {"attempt": 1, "marks": {}, "streams": {}, "skipped": [], "started_over": None}
+        with contextlib.suppress(OSError, ValueError):
+            self._state = files.read(self._state_file) or self._state
+
+    def begin(self, attempt: int) -> None:
+        """Call it before the script starts. It ends a line that the last attempt left torn."""
+        with contextlib.suppress(OSError), self._folder.metrics.open("rb+") as file:
+            file.seek(-1, 2)
+            if file.read(1) != b"\n":
+                file.write(b"\n")
+        self.update()
+        self._state["attempt"] = attempt
+        self._save()
+
+    def _save(self) -> None:
+        with contextlib.suppress(OSError):
+            self._folder.collected.mkdir(exist_ok=True)
+            files.write(self._state_file, self._state, flush=False)
+
+    def _mark(self, key: str) -> Json:
+        mark: Json = self._state["marks"].setdefault(key, {})
+        return mark
+
+    def _new_lines(self, path: Path) -> Iterator[tuple[int | None, bytes]]:
+        """Each with its number. A last line that has no end yet has none, and comes again."""
+        mark = self._mark(path.name)
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            count = mark.get("count", 0) if bookmark.go_to(file, mark) else 0
+            offset = file.tell()
+            for line in rows.lines(file):
+                if line.endswith(b"\n"):
+                    count, offset = count + 1, file.tell()
+                yield count if line.endswith(b"\n") else None, line
+            bookmark.move(file, mark, offset)
+            mark["count"] = count
+
+    def update(self) -> None:
+        before, folder = json.dumps(self._state["marks"]), self._folder
+        own = folder.masked_metrics if self._redactor.has_secrets else folder.readable_metrics()
+        if own != folder.metrics:
+            with contextlib.suppress(OSError):
+                masking.update_copy(folder.metrics, own, self._mark("copy"), self._redactor)
+        for number, line in self._new_lines(own):
+            row = rows.parse(line)
+            if row is not None:
+                self._take(OWN_STREAM, self._state["attempt"], row)
+            elif number and len(self._state["skipped"]) <= messages.MOST_LINES:
+                self._state["skipped"].append(number)
+        for path in folder.collected_rows():
+            for number, line in self._new_lines(path):
+                if number and (found := rows.parse_collected(line)):
+                    self._take("{} {}".format(*found[0]), *found[1:])
+        if json.dumps(self._state["marks"]) != before:
+            self._save()
+
+    def _take(self, key: str, attempt: int, row: Json) -> None:
+        if key not in self._state["streams"]:
+            self._state["streams"][key] = {"last": {}, "first": {}, "moved": {}, "attempt": attempt}
+        stream = self._state["streams"][key]
+        last = stream["last"]
+        if len(last) + len(row) <= MOST_NAMES:
+            last.update(row)
+        else:
+            last.update((name, row[name]) for name in row if name in last or len(last) < MOST_NAMES)
+            self._state["too_many"] = self._state.get("too_many") or not row.keys() <= last.keys()
+        if stream["attempt"] != attempt or not row.keys() <= stream["moved"].keys():
+            self._follow_steps(stream, attempt, row)
+
+    def _follow_steps(self, stream: Json, attempt: int, row: Json) -> None:
+        """An attempt has started over if a metric that had moved on is back at the run's first step.
+
+        One that is written once, such as the size of the model, says nothing about that.
+        """
+        now, first, moved = rows.position(row), stream["first"], stream["moved"]
+        names = [name for name in row if name in stream["last"]]
+        if not now:
+            return
+        measured = [name for name in names if name not in STEPS] or names
+        if stream["attempt"] != attempt and (not moved or any(name in moved for name in measured)):
+            stream["attempt"] = attempt
+            earliest = sorted((name for name in first if name in moved), key=STEPS.__contains__)
+            start: Json = first[earliest[0]] if earliest else {}
+            shared = [name for name in now if name in start]
+            if shared and all(now[name] <= start[name] for name in shared):
+                self._state["started_over"] = [attempt, shared[0], now[shared[0]]]
+        for name in names:
+            if first.setdefault(name, now) != now:
+                moved[name] = True
+
+    def _values(self) -> Json:
+        merged: Json = {}
+        for key in sorted(self._state["streams"], key=lambda key: tuple(map(int, key.split()))):
+            last = self._state["streams"][key]["last"]
+            merged.update((name, value) for name, value in last.items() if name not in merged)
+        return merged
+
+    def unmatched(self, patterns: Sequence[str]) -> list[str]:
+        """The expressions that gave no value but steps."""
+        prefix, streams = f"{SOURCES.index('pattern')} ", self._state["streams"]
+        seen = {name for key in streams if key.startswith(prefix) for name in streams[key]["last"]}
+        groups = {one: set(re.compile(one).groupindex) for one in patterns}
+        return [one for one in patterns if seen.isdisjoint(groups[one].difference(STEPS) or groups[one])]
+
+    def summary(self) -> Json:
+        """The fields `metrics` and `warnings` of the run's record."""
+        values, state = self._values(), self._state
+        shown = _without_largest(rows.storable(values))
+        found = [
+            ("diverged", messages.diverged(rows.diverged(rows.flat(values)))),
+            ("started-over", state["started_over"] and messages.started_over(*state["started_over"])),
+            ("metrics-skipped", messages.skipped(state["skipped"])),
+            ("metrics-skipped", state.get("too_many") and messages.TOO_MANY),
+            ("metrics-hidden", len(shown) < len(values) and messages.hidden(len(shown), len(values))),
+        ]
+        return {"metrics": shown, "warnings": [{"kind": kind, "text": text} for kind, text in found if text]}

@@ -1,0 +1,114 @@
+"""One line of metrics: parsing it, flattening it, and making it fit to store."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
+
+from ..files import Json, printable
+from . import LONGEST_LINE, MAX_DEPTH, SOURCES, STEPS
+
+# As printf and Python's f-strings write them, outside of any JSON string.
+BARE_WORDS = re.compile(r'("(?:[^"\\]|\\.)*")|(?i:-?\bnan\b)|(?i:\binf\b)')
+TOO_LONG = b"too long\n"
+
+
+def lines(file: BinaryIO) -> Iterator[bytes]:
+    """A line that is too long counts as one line, and is no JSON."""
+    while line := file.readline(LONGEST_LINE + 1):
+        rest = line
+        while len(rest) > LONGEST_LINE and not rest.endswith(b"\n"):
+            rest = file.readline(LONGEST_LINE + 1)
+            line = TOO_LONG if rest else line
+        yield line
+
+
+def _as_json(found: re.Match[str]) -> str:
+    return found[1] or ("Infinity" if found[0].lower() == "inf" else "NaN")
+
+
+def _is_shallow(value: Any, depth: int = MAX_DEPTH) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth > 0 and all(_is_shallow(one, depth - 1) for one in inner)
+
+
+def parse(line: bytes) -> Json | None:
+    """A line's object, which is empty for a blank line. None if it is torn, too deep or no object."""
+    try:
+        text = line.decode("utf-8-sig")
+        try:
+            row = json.loads(text) if text.strip() else {}
+        except ValueError:
+            row = json.loads(BARE_WORDS.sub(_as_json, text))
+    except (ValueError, RecursionError):
+        return None
+    may_be_deep = text.count("{") + text.count("[") >= MAX_DEPTH
+    return row if isinstance(row, dict) and (not may_be_deep or _is_shallow(row)) else None
+
+
+def parse_collected(line: bytes) -> tuple[tuple[int, int], int, Json] | None:
+    """A collected row's stream, which sorts by precedence, its attempt and its values. None if it is torn."""
+    try:
+        source, rank, attempt, row = json.loads(line)
+        return (SOURCES.index(source), rank), attempt, row
+    except (ValueError, TypeError):
+        return None
+
+
+def flat(row: Json) -> Json:
+    """{"val": {"acc": 1}} becomes {"val/acc": 1}."""
+    if dict not in map(type, row.values()):
+        return row
+    found: Json = {}
+    for name, value in row.items():
+        if isinstance(value, dict):
+            found.update((f"{name}/{inner}", one) for inner, one in flat(value).items())
+        else:
+            found[name] = value
+    return found
+
+
+def is_number(value: Any) -> bool:
+    """Whether it is a finite one."""
+    return type(value) in (int, float) and -1e300 < value < 1e300
+
+
+def is_not_finite(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.lower().lstrip("+-") in ("nan", "inf", "infinity")
+    return isinstance(value, float) and not math.isfinite(value)
+
+
+def diverged(last: Mapping[str, Any]) -> list[str]:
+    """The losses whose last value is not finite. The scale of mixed precision is no loss."""
+    losses = (name for name in last if "loss" in name.lower() and "scale" not in name.lower())
+    return [printable(name) for name in losses if is_not_finite(last[name])]
+
+
+def position(row: Json) -> Json:
+    """The counters in a row that say how far the training has come."""
+    return {name: row[name] for name in STEPS if name in row and is_number(row[name])}
+
+
+def number(text: str) -> float | None:
+    """The number that a text spells, NaN included."""
+    try:
+        return int(text) if re.fullmatch(r"\s*[-+]?[0-9]{1,18}\s*", text) else float(text)
+    except ValueError:
+        return None
+
+
+def storable(value: Any) -> Any:
+    """As a run's record can hold it: with null for what is not finite, and whole numbers in 64 bits."""
+    if isinstance(value, dict):
+        return {printable(name): storable(inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [storable(inner) for inner in value]
+    if isinstance(value, str):
+        return printable(value)
+    if type(value) is int and abs(value) >= 10**18:
+        return float(value) if is_number(value) else None
+    return None if is_not_finite(value) else value

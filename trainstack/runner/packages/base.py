@@ -1,0 +1,97 @@
+"""The Python that an environment is built on: its platform, and the packages that it has already."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import re
+import site
+import sys
+import sysconfig
+import venv
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
+STAND_IN = "trainstack-stand-in"  # a file that marks metadata as that of a package of the base
+PATH_FILE = "zz-trainstack.pth"  # read after those of editable installs
+VERSION = re.compile(r"(\d+!)?\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[a-z0-9.]+)?")
+SCRIPT = """#!/usr/bin/env python3
+import sys
+from {module} import {first}
+if __name__ == "__main__":
+    sys.exit({function}())
+"""
+
+
+def make_venv(folder: Path, paths: Iterable[Path | str]) -> Path:
+    """A virtual environment that also sees these folders, in order. Returns its site-packages."""
+    venv.EnvBuilder(symlinks=True).create(folder)
+    packages = next(folder.glob("lib/*/site-packages"))
+    lines = (f"import site; site.addsitedir({str(path)!a})\n" for path in paths)
+    (packages / PATH_FILE).write_text("".join(lines))
+    return packages
+
+
+class Base:
+    def __init__(self, across_machines: bool) -> None:
+        """With `across_machines`, as on Slurm, the system's packages may differ where it is used."""
+        is_the_systems = sys.prefix in ("/usr", "/usr/local")
+        own = [] if across_machines and is_the_systems else site.getsitepackages()
+        users = [site.getusersitepackages()] if sys.prefix == sys.base_prefix else []
+        self.sites = [folder for folder in dict.fromkeys([*users, *own]) if os.path.isdir(folder)]
+        self._libc = "" if across_machines else platform.libc_ver()
+
+    def identity(self) -> list[object]:
+        """All that decides which packages an environment on it needs."""
+        installed = sorted(
+            name for folder in self.sites for name in os.listdir(folder) if name.endswith("-info")
+        )
+        return [sysconfig.get_config_var("SOABI"), platform.machine(), self._libc, installed]
+
+    def _distributions(self) -> Iterator[tuple[str, Distribution]]:
+        from importlib.metadata import distributions
+
+        seen = set()
+        for found in distributions(path=self.sites):
+            name = re.sub(r"[-_.]+", "_", found.metadata["Name"] or "").lower()
+            if name and name not in seen:
+                seen.add(name)
+                yield name, found
+
+    @contextlib.contextmanager
+    def shown_to_uv(self, packages: Path) -> Iterator[None]:
+        """uv looks in the environment's own folder alone, so that gets the metadata of the base's packages.
+
+        uv then keeps each that satisfies the requirements, and to replace one removes only its stand-in.
+        """
+        for name, found in self._distributions():
+            text = found.read_text("METADATA") or found.read_text("PKG-INFO")
+            if text and VERSION.fullmatch(found.version or ""):
+                folder = packages / f"{name}-{found.version}.dist-info"
+                folder.mkdir()
+                # A build without isolation finds setuptools's commands by its entry points.
+                files = {"METADATA": text, "entry_points.txt": found.read_text("entry_points.txt") or ""}
+                files[STAND_IN] = ""
+                files["RECORD"] = "".join(f"{folder.name}/{one},,\n" for one in (*files, "RECORD"))
+                for file, content in files.items():
+                    (folder / file).write_text(content, encoding="utf-8")
+        yield
+        for mark in list(packages.glob(f"*.dist-info/{STAND_IN}")):
+            for path in mark.parent.iterdir():
+                path.unlink()
+            mark.parent.rmdir()
+
+    def write_commands(self, folder: Path) -> None:
+        """The base's own commands, such as torchrun, would start its Python and miss the environment."""
+        entries = (entry for _, found in self._distributions() for entry in found.entry_points)
+        for entry in (one for one in entries if one.group == "console_scripts"):
+            match, path = re.match(r"([\w.]+)\s*:\s*([\w.]+)", entry.value), folder / entry.name
+            if match and "/" not in entry.name and not path.exists():
+                module, function = match.groups()
+                path.write_text(SCRIPT.format(module=module, function=function, first=function.split(".")[0]))
+                path.chmod(0o755)

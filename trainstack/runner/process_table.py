@@ -1,0 +1,174 @@
+"""This process's descendants, and what each is, as Linux's /proc shows them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+PROC = Path("/proc")
+FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among a process's flags
+SHELLS = {"sh", "bash", "dash", "ash", "ksh", "zsh"}
+# They handle SIGTERM only to pass it on, often to a whole group, and to kill what is slow to end.
+LAUNCHERS = {
+    *("torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate"),
+    *("deepspeed", "deepspeed.launcher.launch", "mpirun", "mpiexec", "orterun", "prterun"),
+    *("timeout", "make", "uv", "pixi", "conda", "mamba", "micromamba", "tini"),
+}
+
+
+@functools.lru_cache(maxsize=None)
+def available() -> bool:
+    try:
+        return "SigCgt" in (PROC / "self/status").read_text()
+    except OSError:
+        return False
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat from the state on, or none if the process is gone."""
+    try:
+        return (PROC / f"{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return []
+
+
+def _children_by_parent() -> dict[int, list[int]]:
+    children: dict[int, list[int]] = {}
+    for pid in (int(path.name) for path in PROC.glob("[0-9]*")):
+        if stat := _stat(pid):
+            children.setdefault(int(stat[1]), []).append(pid)
+    return children
+
+
+def descendants() -> list[int]:
+    children = _children_by_parent()
+    found = children.pop(os.getpid(), [])
+    for pid in found:
+        found.extend(children.pop(pid, []))
+    return found
+
+
+class Process:
+    """A process as it was at one moment. Only its methods that say so look at it again."""
+
+    def __init__(self, pid: int, parent: Process | None) -> None:
+        self.pid = pid
+        self.parent = parent
+        self.children: list[Process] = []
+        stat = _stat(pid)
+        self.session, self._flags, self._started = int(stat[3]), int(stat[6]), stat[19]
+        self._status = dict(re.findall(r"(?m)^(\w+):\t(.*)", os.fsdecode(self._read("status"))))
+        self._words = os.fsdecode(self._read("cmdline")).split("\0")
+        self._environment = self._read("environ")
+        self.files: dict[str, str] = {}  # by descriptor
+        for link in (PROC / f"{pid}/fd").glob("*"):
+            with contextlib.suppress(OSError):
+                self.files[link.name] = os.readlink(link)
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return (PROC / str(self.pid) / name).read_bytes()
+        except OSError:
+            return b""
+
+    def _has(self, mask: str, number: int) -> bool:
+        return bool(int(self._status.get(mask, "0"), 16) >> (number - 1) & 1)
+
+    def catches(self, number: int) -> bool:
+        return self._has("SigCgt", number)
+
+    def ignores(self, number: int) -> bool:
+        return self._has("SigIgn", number)
+
+    @property
+    def _program(self) -> str:
+        """The name of the program, or of the script or module that Python runs."""
+        names = [os.path.basename(word) for word in self._words if not word.startswith("-")] or [""]
+        return names[1] if names[0].startswith("python") and len(names) > 1 else names[0]
+
+    @property
+    def is_shell(self) -> bool:
+        return self._program in SHELLS
+
+    def traps(self, number: int) -> bool:
+        """Whether it is a shell that surely has a trap. With one for EXIT, bash catches every signal."""
+        return self.is_shell and self.catches(number) and not self.catches(signal.SIGXFSZ)
+
+    @property
+    def is_torchrun(self) -> bool:
+        """Under whatever name: its workers have a variable that it was started without."""
+        mark = b"TORCHELASTIC_RUN_ID="
+        return mark not in self._environment and any(mark in one._environment for one in self.children)
+
+    @property
+    def is_launcher(self) -> bool:
+        return self._program in LAUNCHERS or self.is_torchrun
+
+    @property
+    def is_fork(self) -> bool:
+        return bool(self._flags & FORKED_WITHOUT_EXEC)
+
+    @property
+    def is_data_loader(self) -> bool:
+        """torch names its workers since 2.4. Before, they are known by the signals that they catch."""
+        crashes = all(map(self.catches, (signal.SIGBUS, signal.SIGFPE, signal.SIGSEGV, signal.SIGTERM)))
+        multiprocessing = self.is_fork or "--multiprocessing-fork" in self._words
+        return self._status.get("Name") == "pt_data_worker" or (
+            crashes and multiprocessing and not self.catches(signal.SIGABRT)
+        )
+
+    @property
+    def output_pipes(self) -> set[str]:
+        return {self.files[fd] for fd in ("1", "2") if self.files.get(fd, "").startswith("pipe:")}
+
+    def family(self) -> Iterator[Process]:
+        """Itself and all beneath it, parents first."""
+        members = [self]
+        for member in members:
+            yield member
+            members += member.children
+
+    def ancestors(self) -> Iterator[Process]:
+        above = self.parent
+        while above:
+            yield above
+            above = above.parent
+
+    def is_alive_now(self) -> bool:
+        stat = _stat(self.pid)
+        return bool(stat) and stat[19] == self._started and (stat[0] != b"Z" or stat[17] != b"1")
+
+    def has_failed_now(self) -> bool:
+        """Whether it has ended badly, and its parent has yet to hear."""
+        stat = _stat(self.pid)
+        return bool(stat) and stat[0] == b"Z" and stat[-1] != b"0"
+
+    def has_requests_now(self) -> bool:
+        """Whether data or a connection waits on one of its TCP sockets."""
+        rows = (
+            line.split() for name in ("net/tcp", "net/tcp6") for line in self._read(name).splitlines()[1:]
+        )
+        waiting = {f"socket:[{int(row[9])}]" for row in rows if int(row[4].partition(b":")[2], 16)}
+        for link in (PROC / f"{self.pid}/fd").glob("*") if waiting else ():
+            with contextlib.suppress(OSError):
+                if os.readlink(link) in waiting:
+                    return True
+        return False
+
+
+def snapshot() -> list[Process]:
+    """This process's children, each with all that is beneath it."""
+    by_parent = _children_by_parent()
+    tops: list[Process] = []
+    pending: list[tuple[int, Process | None]] = [(pid, None) for pid in by_parent.pop(os.getpid(), [])]
+    for pid, parent in pending:
+        with contextlib.suppress(IndexError, OSError):  # it has just ended
+            process = Process(pid, parent)
+            (parent.children if parent else tops).append(process)
+            pending += [(child, process) for child in by_parent.pop(pid, [])]
+    return [top for top in tops if top.is_alive_now()]
