@@ -14,7 +14,7 @@ def launch(stack, *args, code=0):
 
 @pytest.mark.long
 def test_launch_adds_one_run_and_touches_no_other(stack, repo):
-    repo.commit({"other.sh": 'echo "$(cat "$JOB_CONFIG") $TRAIN_GIT_REF $SEED"', "a.yaml": "config a"})
+    repo.commit({"other.sh": 'echo "$(cat "$JOB_CONFIG") $TRAIN_GIT_REF $SEED $1 $2"', "a.yaml": "config a"})
     repo.git("tag", "1.10")
     stack.set({"run.command": "echo never asked for"})
     before = stack.file.read_text()
@@ -24,11 +24,10 @@ def test_launch_adds_one_run_and_touches_no_other(stack, repo):
 
     first = launch(stack, "cpu", repo.url, "train.sh")
     stack.await_starts(first, 1)
-    said = stack.cli(
-        "launch", "cpu", repo.url, "other.sh", "a.yaml", "1.10", "--set", "env.SEED=007", "--follow"
-    )
+    options = ("--set", "env.SEED=007", "--follow", "--", "--lr=1,2", "a b")
+    said = stack.cli("launch", "cpu", repo.url, "other.sh", "a.yaml", "1.10", *options)
     second, output = said.splitlines()[:2]
-    assert output == "config a 1.10 007"
+    assert output == "config a 1.10 007 --lr=1,2 a b"
     assert stack.states() == {first: "running", second: "succeeded"}
 
     stack.destroy()
@@ -108,3 +107,13 @@ def test_a_shell_stays_while_it_is_used_and_stops_when_idle(stack):
     stack.destroy()
     until(lambda: not stack.leftovers(name), "the first box's objects to go")
     assert (stack.states()[second], stack.leftovers(second)) == ("cancelled", [])
+
+
+def test_launch_takes_a_command_and_a_box_has_the_default_setup(local):
+    local.set({"defaults.setup": "export SITE=ours; cat requirements.txt", "defaults.args": "no"})
+    said = local.cli(
+        "launch", "cpu", "--set", 'command=echo "$@"', "--set", "setup=:", "-f", "--", "-s", "-f"
+    )
+    assert said.splitlines()[1] == "-s -f"
+    said = local.cli("shell", "cpu", "--", "printenv", "SITE")
+    assert (said.splitlines()[0], "`defaults.setup` exited with 1" in said) == ("ours", True)

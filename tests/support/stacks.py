@@ -17,7 +17,6 @@ from .kube import Kube
 from .repos import ROOT
 from .terminal import Terminal
 from .waiting import processes_with, until
-from .wheels import make_wheel
 
 CLI = Path(sys.executable).with_name("trainstack")
 
@@ -146,11 +145,12 @@ class Stack:
         if "TESTBED_TORCH" in os.environ:
             self.set({"defaults.setup": f"PATH={os.environ['TESTBED_TORCH']}/bin:$PATH"})
 
-    def offer_wheels(self):
-        """An index with the package `alpha`: a folder in the data folder, which gets there through `cp`."""
-        wheels = make_wheel(self.tmp / "wheels", "alpha", "1.0").parent
-        place = self.cli("cp", wheels, ":/data").strip().rpartition("Copied to :")[2]
-        self.set({"defaults.env.PIP_NO_INDEX": "1", "defaults.env.PIP_FIND_LINKS": place.replace(" ", "%20")})
+    def use_uv(self):
+        """The bed's images have neither uv nor pip, so jobs find uv in the data folder."""
+        (self.data / "tools").mkdir(parents=True)
+        shutil.copy(shutil.which("uv"), self.data / "tools")
+        seen_as = "/data" if self.target in ("kubernetes", "batch") else self.data
+        self.set({"defaults.env.PATH": f"{seen_as}/tools:{images.SYSTEM_PATH}"})
 
     def use_ray(self):
         """The bed's copy, whose probes of the outside are off, is linked into the data folder."""
