@@ -129,6 +129,15 @@ def test_a_package_that_cannot_be_built_is_still_importable_and_says_so(bench, r
     assert (run.state, list(bench.warnings())) == ("succeeded", ["package-not-built"])
 
 
+def test_a_repo_may_have_only_a_setup_py(bench, repo):
+    definition = (
+        "import setuptools; setuptools.setup(name='own', packages=['own'], install_requires=['alpha'])"
+    )
+    repo.commit({"setup.py": definition, "own/__init__.py": "import alpha"})
+    run = bench.run(repo=repo.url, requirements="auto", command="cd /; python3 -c 'import own'")
+    assert (run.state, bench.warnings()) == ("succeeded", {})
+
+
 def test_a_lock_file_is_followed(bench, repo, wheels):
     make_wheel(wheels, "beta", "1.0")
     repo.write({"pyproject.toml": '[project]\nname = "x"\nversion = "1"\ndependencies = ["beta"]'})

@@ -8,7 +8,7 @@ from ..identity import digest
 from ..spec import PackagesSpec
 from .archive import Contents
 
-AUTO = ("uv.lock", "requirements.txt", "pyproject.toml")
+AUTO = ("uv.lock", "requirements.txt", "pyproject.toml", "setup.py")
 PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg", "uv.toml")
 READ_BY_BUILDS = re.compile(
     r".*\.(c|cc|cpp|cu|cuh|h|hpp|pyx|pxd|rs)|(.*/)?(CMakeLists\.txt|meson\.build|Cargo\.(toml|lock)|MANIFEST\.in)"
@@ -80,23 +80,23 @@ def version_variable(contents: Contents, project: str) -> str | None:
 
 def _referred_to(contents: Contents, file: str, project: str) -> tuple[set[str], bool]:
     """The files that the requirements are made of, and whether a requirements file names the project."""
-    is_toml, own = file.endswith((".toml", ".lock")), _within(project, ".")
+    is_definition, own = file.endswith((".toml", ".lock", ".py")), _within(project, ".")
     lists, paths = [file], set()
     for name in lists:
         text, folder = contents.text(name), posixpath.dirname(name)
         nested = dict.fromkeys(_within(folder, one) for one in NESTED_FILE.findall(text))
         lists += [one for one in nested if one not in lists]
-        for path in (PATH_IN_TOML if is_toml else PATH_IN_TEXT).findall(text):
+        for path in (PATH_IN_TOML if is_definition else PATH_IN_TEXT).findall(text):
             paths.add(
                 own if _within(project, path) == own else _within(folder, path)
             )  # as --find-links has it
             paths.add(_within(project, path))
     names = {*lists, *paths, *(name for path in paths - {own} for name in _under(contents, path))}
-    if is_toml or own in paths:  # then its dependencies count, wherever its build reads them from
+    if is_definition or own in paths:  # then its dependencies count, wherever its build reads them from
         definition = _definition(contents, project)
         names |= {_within(project, name) for name in PACKAGING}
         names |= {_within(project, name) for name in re.findall(r"[\w./-]+\.(?:txt|in)\b", definition)}
-    return names, own in paths and not is_toml
+    return names, own in paths and not is_definition
 
 
 def describe(

@@ -175,7 +175,7 @@ class RunConfig(Section):
         "`flags` gives `--name=value`; `hydra` gives `name=value`", "flags"
     )
     requirements: Requirements | None = key(
-        "`auto`, or the path of a requirements file, `pyproject.toml` or `uv.lock`",
+        "`auto`, or the path of a requirements file, `pyproject.toml`, `setup.py` or `uv.lock`",
         otherwise="the packages that are there",
     )
     include: IgnorePatterns = key("patterns as in .gitignore: pack these although git ignores them", ())

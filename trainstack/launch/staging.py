@@ -71,7 +71,7 @@ def _paths(
         what = f"{where} has none of {', '.join(requirements.AUTO)} with packages in it"
         findings.add(request.key("requirements"), "auto", what, "give a file's path, or remove it.")
     elif (file := paths["requirements"]) and not requirements.is_readable(file):
-        fix = "give a requirements file for pip, a pyproject.toml or a uv.lock."
+        fix = "give a requirements file for pip, a pyproject.toml, a setup.py or a uv.lock."
         findings.add(request.key("requirements"), file, "not a kind of file that is read", fix)
     return {
         key: path

@@ -17,6 +17,8 @@ from . import indexes
 from .base import Base
 from .cache import built_once
 
+DEFINITIONS = ("pyproject.toml", "setup.py")
+
 
 class InstallError(Exception):
     pass
@@ -81,13 +83,13 @@ class Installer:
         if not self._uv:
             if file.name == "uv.lock":
                 raise InstallError("uv.lock needs uv. Use an image with it, or name pyproject.toml instead")
-            self._run_pip("install", *([str(file.parent)] if file.suffix == ".toml" else ["-r", str(file)]))
+            self._run_pip("install", *([str(file.parent)] if file.name in DEFINITIONS else ["-r", str(file)]))
             return
         with self._base.shown_to_uv(next(self._venv.glob("lib/*/site-packages"))):
             if file.name == "uv.lock":
                 exactly = ("--frozen", "--inexact", "--no-dev", "--no-install-project")
                 self._run_uv("sync", *exactly, UV_PROJECT_ENVIRONMENT=str(self._venv))
-            elif file.suffix == ".toml":
+            elif file.name in DEFINITIONS:
                 self._run_uv("pip", "install", "-r", str(file))
             else:  # written for pip, which takes the best version of all its indexes
                 self._run_uv("pip", "install", "-r", str(file), UV_INDEX_STRATEGY="unsafe-best-match")
