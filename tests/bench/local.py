@@ -6,10 +6,11 @@ import sys
 import time
 from pathlib import Path
 
-from support.repos import ROOT
+from support.repos import ROOT, Repo
 from support.runs import make_spec
 from support.stacks import CLI
 from support.waiting import until
+from support.wheels import make_wheel
 from timing import UP, fresh, header, medians, ratio_row, row, seconds, seconds_and_peak
 
 from trainstack.location import Location
@@ -92,20 +93,29 @@ def watching(rounds, stack, target):
 def running(rounds, stack, target):
     names = (f"timed-{number}" for number in itertools.count())
 
-    def supervised(command):
+    def supervised(command, **run):
         """As `submit` would start it, but in the foreground. It has a secret to look for."""
-        spec = make_spec(stack.tmp, name=next(names), command=command)[0]
-        target.create([spec], [])
+        spec, archive = make_spec(stack.tmp, name=next(names), command=command, **run)
+        target.create([spec], [archive] if archive else [])
         folder = target.folder(spec.name)
         stack.env |= {"TRAINSTACK_SECRETS": "TOKEN", "TOKEN": "a-secret-of-some-length"}
         return folder, (sys.executable, "-I", folder.runner, "supervise", folder.path, "0")
 
+    repo = Repo(stack.tmp / "repo", {"requirements.txt": "--no-index\n--find-links wheels\nalpha\n"})
+    make_wheel(repo.path / "wheels", "alpha", "1.0")
     found = medians(
         rounds,
+        warm=lambda: seconds(
+            stack, *supervised("python3 -c 'import alpha'", repo=repo.path, requirements="auto")[1]
+        ),
+        without=lambda: seconds(stack, *supervised("python3 -c pass", repo=repo.path)[1]),
         ours=lambda: seconds(stack, *supervised("true")[1]),
         bare=lambda: seconds(stack, "bash", "-c", "true"),
     )
     limit_row("the runner's time beside a job", found["ours"] - found["bare"], "s", 0.3)
+    limit_row(
+        "what an environment that is built already adds to a start", found["warm"] - found["without"], "s", 1
+    )
 
     line = "step 1234 of 99999: loss 0.123456, learning rate 0.0001, 1234 samples a second"
     for size in (GIGABYTE // 100, GIGABYTE):

@@ -22,8 +22,7 @@ def diverged(names: Sequence[str]) -> str | None:
 def started_over(attempt: int, counter: str, value: float) -> str:
     return (
         f"Attempt {attempt} started over at {counter} {value:g}, and may have overwritten earlier "
-        "checkpoints. Set run.outputs to where the script saves, and run.resume.when and run.resume.args "
-        "to load from there."
+        "checkpoints. To resume, the script must save in run.outputs, and heed run.resume.args."
     )
 
 
