@@ -180,6 +180,14 @@ def test_the_scripts_own_file_wins_and_files_of_the_repo_do_not_count(bench, rep
     )
 
 
+def test_a_last_row_needs_no_line_break_and_a_file_that_is_no_csv_is_warned_of(bench):
+    run = bench.run(
+        command="mkdir a; printf 'x,y\\n1,2' > metrics.csv; printf 'x;z\\n1;2\\n' > a/metrics.csv"
+    )
+    assert run.metrics == {"x": 1, "y": 2}
+    assert "a/metrics.csv was not read as metrics" in bench.warnings()["metrics-skipped"]
+
+
 def test_neither_status_nor_report_has_a_secret(bench):
     row = '{"url": "x?$KEY", "$KEY": 1, "pin": $PIN, "loss": 2}'.replace('"', '\\"')
     command = (

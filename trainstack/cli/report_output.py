@@ -86,7 +86,8 @@ def print_report(report: Report) -> None:
     if left_out:
         say(f"No room for {', '.join(left_out)}. A pipe, --csv or --html has them.")
     if report.best and report.goal:
-        axes = "".join(f" {axis}={report.best[axis]}" for axis in report.labels if axis in report.best)
+        labels = report.labels if len(report.labels) <= 6 else report.axes
+        axes = "".join(f" {axis}={report.best[axis]}" for axis in labels if axis in report.best)
         value = cell(report.goal.metric, report.best[report.goal.metric])
         when = " at its best" if report.at_best else ""
         print()

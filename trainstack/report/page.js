@@ -99,7 +99,7 @@ function draw() {
   drawTable();
   const states = [...new Set(rows.map((row) => row.state))].map((state) => `${rows.filter((row) => row.state === state).length} ${state}`);
   const total = spend === "cost" ? `, for about ${show("cost", rows.reduce((sum, row) => sum + row.cost, 0))}` : "";
-  const winner = best ? ` Best by ${$("#result").value}${$("#result").value === report.atBest ? " at its best" : ""}: ${[best.name, ...settings(best)].join(" ")}` : "";
+  const winner = best ? ` Best by ${$("#result").value}${$("#result").value === report.atBest ? " at its best" : ""}: ${best.name} ${settings(best).length > 6 ? "" : settings(best).join(" ")}` : "";
   $("#summary").textContent = `${states.join(", ")}${total}.${winner}`;
 }
 

@@ -168,10 +168,10 @@ class Job:
             "Set run.outputs to the folder where the script saves."
         )
 
-    def finish(self) -> None:
+    def finish(self, succeeded: bool) -> None:
         """Call it when none of the script's processes is left."""
         setup_environment.forget(self._marks)
         if self._spec["framework"] == "ray":
             shutil.rmtree(ray_settings.temp_folder(self._host, self._attempt), ignore_errors=True)
         self._keep_files(self._attempt)
-        self._collector.collect(last=True)
+        self._collector.collect(last=True, succeeded=succeeded)

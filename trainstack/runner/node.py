@@ -200,7 +200,7 @@ class Node:
             self.children.stop(self.spec["grace"], self.job.process.pid if self.job.process else None)
         copier.join(5)
         result = self.job.explain(result)
-        self.job.finish()
+        self.job.finish(succeeded=result["state"] == "succeeded")
         if self.signalled and result["state"] != "succeeded":
             reason = self.host.cancelled()
             result = decisive([result, outcome("cancelled", reason) if reason else self._interruption()])

@@ -34,7 +34,8 @@ class _Unwrapped:
 
 def _occurrences(forms: list[bytes], data: bytes) -> Iterable[tuple[int, int]]:
     for form in forms:
-        start = data.find(form)
+        # A search for one byte is far quicker, and most output lacks some of a form's.
+        start = data.find(form) if all(byte in data for byte in form[:16]) else -1
         while start >= 0:
             yield start, start + len(form)
             start = data.find(form, start + len(form))

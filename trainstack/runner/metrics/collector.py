@@ -40,6 +40,7 @@ class Collector:
         self._places: list[Path] = []
         self._found: list[tuple[str, str]] = []
         self._next_search = 0.0
+        self._finished = False
 
     def begin(self, root: Path, attempt: int) -> None:
         """Call it before the script starts, so that what is there counts as the last attempt's.
@@ -60,8 +61,10 @@ class Collector:
                 self._next_search = 0.0
             self._save()
 
-    def collect(self, last: bool = False) -> None:
+    def collect(self, last: bool = False, succeeded: bool = False) -> None:
+        """After a script that has `succeeded`, a file's last line is whole even without its line break."""
         with self._lock, contextlib.suppress(OSError):
+            self._finished = self._finished or succeeded
             if self._state and self._collect(last, keep=True):
                 self._save()
 
@@ -81,7 +84,10 @@ class Collector:
             with contextlib.suppress(OSError):
                 status = os.stat(path)
                 stamp = [status.st_mtime_ns, status.st_size]
-                if not written.is_from_the_repo(status) and stamp != self._mark(path).get("stamp"):
+                is_new = stamp != self._mark(path).get("stamp") or (
+                    self._finished and search and source == "csv"
+                )
+                if is_new and not written.is_from_the_repo(status):
                     changed.append((stamp, path, source))
         return sorted(changed)
 
@@ -95,7 +101,7 @@ class Collector:
             if source == "tensorboard":
                 found = tensorboard.read(file, self._mark(path))
             elif source == "csv":
-                found = histories.read_csv(file, self._mark(path), attempt)
+                found = histories.read_csv(file, self._mark(path), attempt, self._finished)
             else:  # one history runs through all of a Trainer's checkpoints
                 folder = re.sub(r"/(tmp-)?checkpoint-\d+$", "", folder)
                 found = histories.read_trainer_state(file, self._mark(folder), attempt)
@@ -134,8 +140,13 @@ class Collector:
             if self._patterns:
                 take("pattern", self._read_log(last))
             for stamp, path, source in changed:
-                with contextlib.suppress(FileNotFoundError, PermissionError, csv.Error):
+                try:
                     take(source, self._read_file(path, source))
+                except FileNotFoundError:  # as when a Trainer deletes an old checkpoint
+                    pass
+                except (PermissionError, csv.Error) as error:
+                    text = self._redactor.mask_text(f"{path} was not read as metrics: {error}.")
+                    self._folder.warn("metrics-skipped", text, source)
                 self._mark(path)["stamp"] = stamp
             if lines and keep:
                 self._folder.collected.mkdir(exist_ok=True)

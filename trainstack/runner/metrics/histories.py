@@ -26,17 +26,19 @@ def _cells(line: bytes) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line.decode("utf-8-sig", errors="replace")]), [])]
 
 
-def read_csv(file: BinaryIO, mark: Json, attempt: int) -> Iterator[Json]:
-    """The whole rows that have not been read yet, with their numbers alone."""
+def read_csv(file: BinaryIO, mark: Json, attempt: int, finished: bool = False) -> Iterator[Json]:
+    """The numbers in the rows that have not been read yet. A last line counts once its writer has `finished`."""
     names = _cells(next(rows.lines(file), b""))
     first_row = file.tell()
     intact = bookmark.go_to(file, mark)
     offset, found = file.seek(max(first_row, file.tell())), []
     for line in rows.lines(file):
-        if line.endswith(b"\n"):
+        if finished or line.endswith(b"\n"):
             values = ((name, rows.number(cell)) for name, cell in zip(names, _cells(line)))
             found.append({name: value for name, value in values if name and value is not None})
             offset = file.tell()
+    if found and not any(found) and len(names) == 1:
+        raise csv.Error("its columns are not separated by commas")
     count = mark.get("count", 0)
     if intact:
         news, count = found, count + len(found)
