@@ -27,7 +27,7 @@ def _cells(line: bytes) -> list[str]:
 
 
 def read_csv(file: BinaryIO, mark: Json, attempt: int, finished: bool = False) -> Iterator[Json]:
-    """The numbers in the rows that have not been read yet. A last line counts once its writer has `finished`."""
+    """The numbers in the rows not read yet. A torn last line counts once its writer has `finished`."""
     names = _cells(next(rows.lines(file), b""))
     first_row = file.tell()
     intact = bookmark.go_to(file, mark)
