@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import pulumi
 
 from trainstack.code.stage import staging_folder
-from trainstack.identity import SWEEP
-from trainstack.launch.plan import Launch
-from trainstack.launch.site import Site
+from trainstack.model.identity import SWEEP
 from trainstack.provider import Provider
 from trainstack.runner import FORMAT
+from trainstack.runs.plan import Launch
+from trainstack.runs.site import Site
 from trainstack.targets.sweeper import SweepWork
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import pulumi
 
 from trainstack.errors import Findings, TrainstackError
+from trainstack.model.spec import RunSpec
 from trainstack.runner.space import with_advice
-from trainstack.spec import RunSpec
 
 
 @contextlib.contextmanager

@@ -9,12 +9,12 @@ import pulumi
 import pulumi_kubernetes as kubernetes
 
 from trainstack.errors import Findings
-from trainstack.launch.site import Site
-from trainstack.launch.surveys import survey_cluster
-from trainstack.location import Location
+from trainstack.model.location import Location
+from trainstack.model.units import show_mebibytes
+from trainstack.runs.site import Site
+from trainstack.targets.kubernetes.planner import survey_cluster
 from trainstack.targets.kubernetes.platform import stack_object
 from trainstack.targets.kubernetes.survey import Survey
-from trainstack.units import show_mebibytes
 
 from .access import Access, AccessArgs
 from .addons import Addons, AddonsArgs

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 import pulumi
 
+from trainstack.aws import idle_cost
 from trainstack.aws.ground import Ground
+from trainstack.gcp import ground as gcp_ground
 from trainstack.gcp.ground import GcpGround
-from trainstack.launch.site import Site
+from trainstack.runs.site import Site
 from trainstack.targets.batch.layout import BatchLayout
 
 from .cloud import Cloud
@@ -58,6 +60,15 @@ class AwsPlatform(pulumi.ComponentResource):
             cluster = EksArgs(place, ground, site.config, site.layouts, foundation)
             self.cloud = Eks("cluster", cluster, foundation.beneath(self)).cloud
         self.register_outputs({})
+
+
+def describe_platform(site: Site) -> str | None:
+    """What the platform costs while idle."""
+    if site.location.gcp and isinstance(site.ground, gcp_ground.GcpGround):
+        return gcp_ground.describe_platform(site.location.gcp, site.ground)
+    if site.location.aws and isinstance(site.ground, Ground):
+        return idle_cost.describe_platform(site.location.aws, site.ground, site.config.makes_eks)
+    return None
 
 
 def provision(

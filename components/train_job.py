@@ -9,10 +9,10 @@ import pulumi
 from trainstack.config.load import RunRequest
 from trainstack.config.models import RunConfig
 from trainstack.errors import Findings
-from trainstack.launch.plan import Launch, plan
-from trainstack.launch.site import Site
+from trainstack.model.spec import RunSpec
 from trainstack.runner.files import Json
-from trainstack.spec import RunSpec
+from trainstack.runs.plan import Launch, plan
+from trainstack.runs.site import Site
 from trainstack.targets.kubernetes import kinds, manifests
 from trainstack.targets.kubernetes.target import KubernetesTarget
 

@@ -10,17 +10,17 @@ import pulumi
 from trainstack.config import sources
 from trainstack.config.load import Loaded, load
 from trainstack.errors import Findings, TrainstackError
-from trainstack.identity import SWEEP
-from trainstack.launch.estimates import describe_launch, describe_platform, describe_trials
-from trainstack.launch.plan import SOLE_LAUNCH, Plan, plan
-from trainstack.launch.receipt import Note, Receipt
-from trainstack.launch.site import Site, find_site
-from trainstack.launch.surveys import survey_cluster
+from trainstack.model.identity import SWEEP
 from trainstack.project import Project
+from trainstack.runs.estimates import describe_launch, describe_trials
+from trainstack.runs.plan import SOLE_LAUNCH, Plan, plan
+from trainstack.runs.receipt import Note, Receipt
+from trainstack.runs.site import Site, find_site
+from trainstack.targets.kubernetes.planner import survey_cluster
 
 from . import engine, messages, train_job
 from .handles import StackHandle, SweepHandle
-from .provision import provision
+from .provision import describe_platform, provision
 from .train_job import TrainJob, TrainJobArgs
 
 
@@ -65,14 +65,8 @@ def declare(stored: str | None, own: pulumi.ProviderResource) -> pulumi.Output[A
                 sole_launch=os.environ.get(SOLE_LAUNCH),
                 swept=loaded.swept,
             )
-            surveys = survey_cluster(site, findings) if site.layouts else []
-            for survey in surveys[:1]:
-                survey.check_runs(
-                    [
-                        *((one.request, one.spec) for one in planned.launches if one.new and one.spec),
-                        *planned.sweep.new,
-                    ]
-                )
+            new = [(one.request, one.spec) for one in planned.launches if one.new and one.spec]
+            surveys = survey_cluster(site, findings, [*new, *planned.sweep.new]) if site.layouts else []
         finally:
             messages.report(findings)
         receipt = Receipt(

@@ -6,7 +6,7 @@ import pytest
 from support.waiting import until
 
 from trainstack.errors import TrainstackError
-from trainstack.launch.receipt import Receipt
+from trainstack.runs.receipt import Receipt
 from trainstack.targets import open_target
 
 
@@ -36,7 +36,7 @@ def test_the_verbs(stack, repo):
         until(lambda: store.read_log(0, 0, None)[1], "the log")
         assert store.read_log(0, 0, None) == (18, b"hello from node 0\n")
         assert store.read_log(0, 18, None) == (18, b"")
-    if target.no_entry:
+    if target.traits.no_entry:
         assert "Use `trainstack logs`" in stack.cli("exec", name, "true", code=2)
         assert "cannot open" in stack.cli("shell", "cpu", code=2)
         assert ("cpu", 0) in [(pool.profile, pool.waiting) for pool in target.capacity().pools]

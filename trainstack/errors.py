@@ -106,3 +106,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
     match = nearest(word, names)
     listed = ", ".join(names[:25]) + (", ..." if len(names) > 25 else "")
     return f"did you mean {match}?" if match else f"use one of: {listed}."
+
+
+def printable(text: str) -> str:
+    """Teammates' text must not drive the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)

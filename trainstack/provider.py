@@ -19,10 +19,10 @@ from typing import TYPE_CHECKING, Any
 from pulumi import dynamic
 
 from .errors import TrainstackError
-from .location import Location
+from .model.location import Location
+from .model.spec import RunSpec
+from .model.stored import check_format
 from .runner.space import with_advice
-from .spec import RunSpec
-from .stored import check_format
 from .targets import open_target
 from .targets.base import RELEASED
 from .targets.sweeper import SweepWork

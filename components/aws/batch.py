@@ -8,8 +8,8 @@ from pulumi_aws import cloudwatch, dynamodb, ssm
 from trainstack.aws import policies
 from trainstack.aws.ground import Ground
 from trainstack.config.models import StackConfig
-from trainstack.location import AwsPlace
-from trainstack.runner.host import MOUNTS
+from trainstack.model.location import AwsPlace
+from trainstack.runner.hosts.base import MOUNTS
 from trainstack.targets.batch.layout import BatchLayout
 
 from .foundation import Foundation

@@ -8,8 +8,8 @@ from pulumi_aws import ec2, efs, s3
 
 from trainstack.aws import policies
 from trainstack.aws.ground import Ground
-from trainstack.location import AwsPlace
-from trainstack.runner.host import MOUNTS
+from trainstack.model.location import AwsPlace
+from trainstack.runner.hosts.base import MOUNTS
 from trainstack.targets.batch.store import ERRANDS
 
 from .network import Network

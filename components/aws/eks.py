@@ -12,9 +12,9 @@ from trainstack.aws import policies
 from trainstack.aws.ground import Ground
 from trainstack.aws.idle_cost import SYSTEM_DISK, SYSTEM_NODE, SYSTEM_NODES
 from trainstack.config.models import S3Config, StackConfig
-from trainstack.identity import digest
-from trainstack.location import AwsPlace
-from trainstack.runner.host import MOUNTS
+from trainstack.model.identity import digest
+from trainstack.model.location import AwsPlace
+from trainstack.runner.hosts.base import MOUNTS
 from trainstack.targets.kubernetes import rights
 from trainstack.targets.kubernetes.clouds import kubeconfig
 from trainstack.targets.kubernetes.platform import Layout

@@ -7,7 +7,7 @@ import pulumi
 import pulumi_aws as aws
 
 from trainstack.aws.ground import Ground
-from trainstack.location import AwsPlace
+from trainstack.model.location import AwsPlace
 
 from ..plugins import fetch_plugin
 from .data import Data, DataArgs

@@ -7,7 +7,7 @@ import pulumi
 from pulumi_aws import cloudwatch, eks, sqs
 
 from trainstack.aws import policies
-from trainstack.location import AwsPlace
+from trainstack.model.location import AwsPlace
 
 from .roles import Role, RoleArgs
 

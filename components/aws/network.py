@@ -6,7 +6,7 @@ import pulumi
 from pulumi_aws import ec2
 
 from trainstack.aws.ground import ZONE_LETTERS, Ground
-from trainstack.location import AwsPlace
+from trainstack.model.location import AwsPlace
 
 ANYWHERE = "0.0.0.0/0"
 

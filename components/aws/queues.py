@@ -7,7 +7,7 @@ import pulumi
 from pulumi_aws import batch, ec2
 
 from trainstack.hardware.profile import Profile
-from trainstack.location import AwsPlace
+from trainstack.model.location import AwsPlace
 from trainstack.targets.batch.layout import max_vcpus, queue_name
 from trainstack.targets.batch.machines import QUEUE_TAG
 

@@ -7,8 +7,8 @@ import pulumi
 from pulumi_aws import iam
 
 from trainstack.aws import policies
-from trainstack.identity import digest
-from trainstack.location import AwsPlace
+from trainstack.model.identity import digest
+from trainstack.model.location import AwsPlace
 from trainstack.runner.files import Json
 
 

@@ -8,9 +8,9 @@ import pulumi
 from pulumi_gcp import compute, filestore, storage
 
 from trainstack.gcp.ground import FILESTORE_GIB, GcpGround
-from trainstack.identity import digest
-from trainstack.location import GcpPlace
-from trainstack.runner.host import MOUNTS
+from trainstack.model.identity import digest
+from trainstack.model.location import GcpPlace
+from trainstack.runner.hosts.base import MOUNTS
 from trainstack.targets.kubernetes import kinds
 
 SHARE = "trainstack"

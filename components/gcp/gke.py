@@ -8,8 +8,8 @@ import pulumi
 import pulumi_gcp as gcp
 
 from trainstack.gcp.ground import GcpGround
-from trainstack.identity import digest
-from trainstack.location import GcpPlace
+from trainstack.model.identity import digest
+from trainstack.model.location import GcpPlace
 from trainstack.targets.kubernetes.clouds import kubeconfig
 from trainstack.targets.kubernetes.platform import Layout
 

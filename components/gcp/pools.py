@@ -8,7 +8,7 @@ from pulumi_gcp import container
 from trainstack.gcp.ground import SYSTEM_MACHINE, GcpGround
 from trainstack.hardware.gke import MACHINES
 from trainstack.hardware.profile import Profile
-from trainstack.identity import digest, slug
+from trainstack.model.identity import digest, slug
 from trainstack.targets.kubernetes import kinds
 from trainstack.targets.kubernetes.platform import Layout
 from trainstack.targets.kubernetes.pools import CPU_TAINT

@@ -13,7 +13,7 @@ from support.waiting import until
 from support.wheels import make_wheel
 from timing import UP, fresh, header, medians, ratio_row, row, seconds, seconds_and_peak
 
-from trainstack.location import Location
+from trainstack.model.location import Location
 from trainstack.targets import open_target
 
 PEERS = ROOT / ".trainstack" / "peers" / "bin"

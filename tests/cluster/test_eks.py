@@ -13,7 +13,7 @@ from werkzeug import Response
 
 from testbed import images
 from trainstack.errors import TrainstackError
-from trainstack.location import Location
+from trainstack.model.location import Location
 from trainstack.targets import open_target
 
 pytestmark = pytest.mark.bed

@@ -60,7 +60,7 @@ def test_an_upgrade_neither_restarts_a_run_nor_breaks_destroy(stack, repo):
         ("trainstack/provider.py", "    serialize_as", "    newer = True\n    serialize_as"),
         ("trainstack/runner/__init__.py", "RUNNER_SHARE = 15", "RUNNER_SHARE = 16"),
         (
-            "trainstack/spec.py",
+            "trainstack/model/spec.py",
             "    ray: str | None = None\n",
             "    ray: str | None = None\n    added: int = 1\n",
         ),

@@ -15,9 +15,9 @@ from support.stacks import LocalStack
 
 from trainstack.config.load import load
 from trainstack.errors import Findings
-from trainstack.launch.site import find_site
+from trainstack.model.record import new_record
 from trainstack.project import Project
-from trainstack.targets.record import new_record
+from trainstack.runs.site import find_site
 
 SCRIPT = """\
 echo "hello from attempt $TRAIN_ATTEMPT"

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from trainstack.model.record import read_record
 from trainstack.targets.batch.layout import BatchLayout
 from trainstack.targets.kubernetes.platform import Layout
-from trainstack.targets.record import read_record
 
 RELEASES = sorted(Path(__file__).parent.glob("*.json"))
 

@@ -16,8 +16,8 @@ from werkzeug import Response
 from testbed import images
 from trainstack.errors import Findings
 from trainstack.hardware.library import Library
-from trainstack.location import AwsPlace
-from trainstack.runner.host import MOUNTS
+from trainstack.model.location import AwsPlace
+from trainstack.runner.hosts.base import MOUNTS
 from trainstack.targets.batch.layout import BatchLayout, queue_name
 
 from .stacks import Stack

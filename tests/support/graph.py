@@ -11,8 +11,8 @@ from pulumi.runtime.mocks import MockMonitor
 from components.provision import provision
 from trainstack.config.load import load
 from trainstack.errors import Findings
-from trainstack.launch.site import find_site
 from trainstack.project import Project
+from trainstack.runs.site import find_site
 
 
 @dataclass

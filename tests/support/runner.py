@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 from trainstack.bundle import runner_zip
-from trainstack.launch.outcome import warnings_of
-from trainstack.location import Location
+from trainstack.model.location import Location
 from trainstack.runner import gather
+from trainstack.runs.outcome import warnings_of
 from trainstack.targets import open_target
 
 from .runs import make_spec

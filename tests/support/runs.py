@@ -2,9 +2,9 @@
 
 from trainstack.config.load import load
 from trainstack.errors import Findings
-from trainstack.launch.resolve import resolve
-from trainstack.launch.site import find_site
 from trainstack.project import Project
+from trainstack.runs.resolve import resolve
+from trainstack.runs.site import find_site
 
 
 def loaded(settings):

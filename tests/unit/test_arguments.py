@@ -12,8 +12,8 @@ from trainstack.config import lists, sources
 from trainstack.config.load import load
 from trainstack.config.sweep import axes_of, expand
 from trainstack.errors import ConfigError, Findings
+from trainstack.model.spec import RunSpec
 from trainstack.runner.defaults import DEFAULTS
-from trainstack.spec import RunSpec
 
 SHOW = "import json, sys; print(json.dumps(sys.argv[1:]))"
 

@@ -9,7 +9,7 @@ from support.graph import Graph, login_commands
 
 from trainstack.aws.idle_cost import describe_platform
 from trainstack.errors import ConfigError, TrainstackError
-from trainstack.launch.receipt import Receipt
+from trainstack.runs.receipt import Receipt
 from trainstack.targets.batch.layout import BatchLayout
 
 pytestmark = pytest.mark.long

@@ -16,12 +16,12 @@ from support.runs import make_spec, try_spec
 from trainstack.aws.bucket import Bucket
 from trainstack.aws.secrets import StackSecret
 from trainstack.errors import UnreachableError
-from trainstack.location import Location
-from trainstack.runner import aws as signer
-from trainstack.runner.batch import SEGMENT, run_keys, segment_key
+from trainstack.model.location import Location
+from trainstack.model.record import new_record
+from trainstack.runner.hosts.batch import aws as signer
+from trainstack.runner.hosts.batch.host import SEGMENT, run_keys, segment_key
 from trainstack.targets import open_target
 from trainstack.targets.batch.status import status_of
-from trainstack.targets.record import new_record
 
 BATCH = {"target": "batch", "aws.name": "lab"}
 LOCATION = Location(target="batch", namespace="lab", aws=PLACE)

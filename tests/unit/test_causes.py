@@ -2,7 +2,7 @@
 
 import pytest
 
-from trainstack.runner import causes
+from trainstack.runner.script import causes
 from trainstack.targets.kubernetes import kinds
 from trainstack.targets.kubernetes.diagnosis import why_waiting
 

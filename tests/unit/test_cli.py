@@ -13,7 +13,7 @@ from support.terminal import Terminal
 
 from trainstack.cli import scaffold
 from trainstack.errors import TrainstackError
-from trainstack.location import Location
+from trainstack.model.location import Location
 from trainstack.project import Project
 from trainstack.targets import open_target
 
@@ -195,5 +195,5 @@ def test_watching_imports_no_large_library(submit, verb):
     env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     done = subprocess.run(command, cwd="/", env=env, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "trainstack.spec" in imported
+    assert "trainstack.model.spec" in imported
     assert not imported & {"boto3", "kubernetes", "pulumi", "pydantic", "rich"}

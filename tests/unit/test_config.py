@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.runs import loaded
 
-from trainstack import units
 from trainstack.config import sources
 from trainstack.config.load import load
 from trainstack.config.sources import Secret
 from trainstack.errors import ConfigError, Findings
+from trainstack.model import units
 
 
 def mistakes(settings):

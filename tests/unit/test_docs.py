@@ -6,11 +6,11 @@ import pytest
 from support.repos import ROOT
 from support.stacks import CLI
 
-from trainstack.cli.advice import STEPS
 from trainstack.cli.hydra import OVERRIDES
 from trainstack.config.keys import known_keys
 from trainstack.hardware.schema import IGNORED, SYNONYMS, ProfileFile
-from trainstack.runner.script import VARIABLES
+from trainstack.runner.script.environment import VARIABLES
+from trainstack.runs.advice import STEPS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

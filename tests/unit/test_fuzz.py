@@ -13,7 +13,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from trainstack import units, yamlfile
+from trainstack import yamlfile
 from trainstack.code import stage
 from trainstack.code.git import Git
 from trainstack.config import sources
@@ -24,6 +24,7 @@ from trainstack.config.sweep import axes_of, expand
 from trainstack.errors import ConfigError, Findings, InvalidError
 from trainstack.hardware.profile import read_profile
 from trainstack.hardware.schema import SYNONYMS, ProfileFile
+from trainstack.model import units
 from trainstack.runner import gather
 from trainstack.runner.folder import RunFolder
 from trainstack.runner.metrics.latest import Latest

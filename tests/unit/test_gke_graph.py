@@ -11,8 +11,8 @@ from support.waiting import until
 
 from testbed import images
 from trainstack.errors import ConfigError, TrainstackError
-from trainstack.launch.receipt import Receipt
-from trainstack.location import Location
+from trainstack.model.location import Location
+from trainstack.runs.receipt import Receipt
 from trainstack.targets import open_target
 
 pytestmark = pytest.mark.long

@@ -7,19 +7,21 @@ import pytest
 from support.repos import ROOT
 from support.runs import make_spec, try_spec
 
-from trainstack import units, yamlfile
+from trainstack import yamlfile
 from trainstack.code import archive
 from trainstack.config import fields, keys, lists, sweep
 from trainstack.config.load import MAX_SECRETS, load
 from trainstack.config.sources import Secret
 from trainstack.errors import ConfigError, Findings
 from trainstack.hardware.profile import read_profile
-from trainstack.launch.resolve import MAX_ENV
-from trainstack.launch.script_keys import MAX_ARGUMENTS
-from trainstack.runner import metrics, outputs
+from trainstack.model import units
+from trainstack.model.record import new_record
+from trainstack.runner import metrics
 from trainstack.runner.metrics import latest
+from trainstack.runner.script import outputs
+from trainstack.runs.resolve import MAX_ENV
+from trainstack.runs.script_keys import MAX_ARGUMENTS
 from trainstack.targets.kubernetes import manifests
-from trainstack.targets.record import new_record
 
 
 def said(findings):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from trainstack.runner import login
-from trainstack.runner.squeue import SlurmError
+from trainstack.runner.hosts.slurm import login
+from trainstack.runner.hosts.slurm.squeue import SlurmError
 
 NO_NODES = "allocation failure: Requested node configuration is not available"
 NO_CONTROLLER = "allocation failure: Unable to contact slurm controller (connect failure)"

@@ -5,8 +5,8 @@ import signal
 
 from support.runs import advice
 
-from trainstack.runner import arguments, outputs
 from trainstack.runner.folder import RunFolder
+from trainstack.runner.script import arguments, outputs
 
 WAIT = 'echo ready; [ "$TRAIN_ATTEMPT" != 1 ] || sleep 600'
 

@@ -16,20 +16,20 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.runs import loaded, make_spec
 
-from trainstack import units
 from trainstack.config import sources
 from trainstack.config.models import RunConfig
 from trainstack.errors import Findings
-from trainstack.identity import run_name
-from trainstack.launch.resolve import resolve
-from trainstack.launch.site import find_site
-from trainstack.launch.sweep_plan import resolve_trials, sweep_name, trials_of
+from trainstack.model import units
+from trainstack.model.identity import run_name
+from trainstack.model.spec import RunWarning
 from trainstack.project import Project
 from trainstack.report.formats import as_csv, as_html
 from trainstack.report.table import Report
-from trainstack.runner import shell
 from trainstack.runner.defaults import DEFAULTS
-from trainstack.spec import RunWarning
+from trainstack.runner.script import shell
+from trainstack.runs.resolve import resolve
+from trainstack.runs.site import find_site
+from trainstack.runs.sweep_plan import resolve_trials, sweep_name, trials_of
 from trainstack.targets.kubernetes import manifests
 from trainstack.targets.slurm import sbatch
 from trainstack.targets.slurm.link import Link

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from support.runs import make_spec
 
 from trainstack.errors import TrainstackError
+from trainstack.model.spec import Status, TrialSpec
 from trainstack.report.build import build_report
 from trainstack.report.formats import as_csv, as_html
 from trainstack.runner.metrics.curves import POINTS, summarise
-from trainstack.spec import Status, TrialSpec
 
 HOSTILE = "=1+1 </script><img src=x onerror=alert(1)> /*SCRIPT*/"
 

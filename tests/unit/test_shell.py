@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from trainstack.runner import shell
 from trainstack.runner.defaults import DEFAULTS
+from trainstack.runner.script import shell
 from trainstack.targets.local import processes
 
 

@@ -3,8 +3,9 @@ import tarfile
 
 import pytest
 
-from trainstack.runner import resume, transfer
+from trainstack.runner import transfer
 from trainstack.runner.folder import RunFolder
+from trainstack.runner.script import resume
 
 
 def stream(*members):

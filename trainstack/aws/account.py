@@ -1,5 +1,6 @@
 """Calls AWS with the user's own login, keeping "absent" apart from "cannot tell"."""
 
+import contextlib
 import re
 import threading
 from collections.abc import Iterator
@@ -11,13 +12,24 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from ..errors import ForbiddenError, UnreachableError
-from ..location import AwsPlace
+from ..model.location import AwsPlace
 from ..runner.files import Json
 
 # The standard mode backs off, with jitter, on throttling and on passing faults.
 SETTINGS = Config(retries={"mode": "standard"}, connect_timeout=5, read_timeout=60)
 ATTEMPTS = 8
 DENIED = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "403")
+
+
+@contextlib.contextmanager
+def _plain_errors(absent: tuple[str, ...]) -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        if (code := error.response["Error"].get("Code")) not in absent:
+            raise (ForbiddenError if code in DENIED else UnreachableError)(f"AWS answered: {error}") from None
+    except BotoCoreError as error:
+        raise unreachable(error) from None
 
 
 class Account:
@@ -43,25 +55,19 @@ class Account:
     def call(self, operation: str, absent: tuple[str, ...] = (), **request: Any) -> Json:
         """`operation` is like "batch.submit_job". The answer is empty only for an error code in `absent`."""
         service, method = operation.split(".")
-        try:
+        with _plain_errors(absent):
             answer: Json = getattr(self.client(service), method)(**request)
-        except ClientError as error:
-            code = error.response["Error"].get("Code")
-            if code in absent:
-                return {}
-            raise (ForbiddenError if code in DENIED else UnreachableError)(f"AWS answered: {error}") from None
-        except BotoCoreError as error:
-            raise unreachable(error) from None
-        return answer
+            return answer
+        return {}
 
-    def pages(self, operation: str, field: str, token: tuple[str, str], **request: Any) -> Iterator[Json]:
-        """Every item of a listing. `token` names the answer's field, and the request's, that continue it."""
-        while True:
-            page = self.call(operation, **request)
-            yield from page.get(field, [])
-            if not page.get(token[0]):
-                return
-            request[token[1]] = page[token[0]]
+    def pages(
+        self, operation: str, field: str, absent: tuple[str, ...] = (), **request: Any
+    ) -> Iterator[Json]:
+        """Every item of a listing."""
+        service, method = operation.split(".")
+        with _plain_errors(absent):
+            for page in self.client(service).get_paginator(method).paginate(**request):
+                yield from page.get(field, [])
 
     @cache  # noqa: B019  # accounts are cached for the life of the process anyway
     def caller(self) -> str:

@@ -5,7 +5,7 @@ from typing import IO
 
 from botocore.exceptions import BotoCoreError
 
-from ..location import AwsPlace
+from ..model.location import AwsPlace
 from ..runner.files import Json
 from .account import account_at, unreachable
 
@@ -33,9 +33,9 @@ class Bucket:
             raise unreachable(error) from None
 
     def _list(self, field: str, prefix: str, **options: str) -> Iterator[Json]:
-        token = ("NextContinuationToken", "ContinuationToken")
-        request = {"Prefix": prefix, "absent": ("NoSuchBucket",), **self._ours, **options}
-        return self._account.pages("s3.list_objects_v2", field, token, **request)
+        return self._account.pages(
+            "s3.list_objects_v2", field, ("NoSuchBucket",), Prefix=prefix, **self._ours, **options
+        )
 
     def sizes(self, prefix: str) -> dict[str, int]:
         return {one["Key"]: one["Size"] for one in self._list("Contents", prefix)}

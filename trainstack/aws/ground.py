@@ -6,9 +6,9 @@ from msgspec import field
 
 from ..config.models import AwsConfig
 from ..errors import Findings
-from ..identity import digest
-from ..location import STACK_TAG, AwsPlace
-from ..stored import Stored
+from ..model.identity import digest
+from ..model.location import STACK_TAG, AwsPlace
+from ..model.stored import Stored
 
 if TYPE_CHECKING:
     from .account import Account
@@ -66,7 +66,7 @@ def _chosen(settings: AwsConfig) -> str:
 
 
 def _file_system(account: "Account", place: AwsPlace, findings: Findings) -> str | None:
-    listed = account.pages("efs.describe_file_systems", "FileSystems", ("NextMarker", "Marker"))
+    listed = account.pages("efs.describe_file_systems", "FileSystems")
     tag = {"Key": STACK_TAG, "Value": place.name}
     ours = [one for one in listed if tag in one["Tags"] and not one["LifeCycleState"].startswith("delet")]
     if len(ours) > 1:

@@ -1,7 +1,7 @@
 """What a platform costs a month with no run, at list prices in us-east-1."""
 
 from ..hardware.instances import catalogue
-from ..location import AwsPlace
+from ..model.location import AwsPlace
 from .ground import Ground
 
 HOURS = 730

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from ..location import STACK_TAG, AwsPlace
+from ..model.location import STACK_TAG, AwsPlace
 from ..runner.files import Json
 
 

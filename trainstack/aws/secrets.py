@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from ..location import AwsPlace
+from ..model.location import AwsPlace
 from ..runner.files import Json
 from .account import account_at
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from ..config.models import RunConfig
 from ..errors import Findings, TrainstackError
-from ..identity import run_name
-from ..launch.estimates import describe_launch
-from ..launch.plan import check_caps
-from ..launch.resolve import resolve
-from ..launch.site import find_site
-from ..runner.shell import tolerant
-from ..spec import Status
-from ..units import show_seconds
+from ..model.identity import run_name
+from ..model.spec import Status
+from ..model.units import show_seconds
+from ..runner.script.shell import tolerant
+from ..runs.estimates import describe_launch
+from ..runs.plan import check_caps
+from ..runs.resolve import resolve
+from ..runs.session import Session
+from ..runs.site import find_site
 from . import follow, terminal, views
-from .session import Session
 
 BOX_ID = "shell"
 WAIT = "exec sleep 2147483647"
@@ -54,7 +54,7 @@ def _launch(session: Session, profile: str, idle: int, settings: Mapping[str, st
         site.target.release(ended.name)
     spec = resolved[0].replace(idle_limit=idle)
     terminal.say(describe_launch(spec))
-    site.target.launch_box(spec, resolved[1])
+    site.target.submit(spec, resolved[1], {})
     run = site.target.observe(name)
     assert run
     return run
@@ -64,8 +64,8 @@ def enter(
     session: Session, profile: str, idle: int, settings: Mapping[str, str], command: Sequence[str]
 ) -> int:
     session.require_stack()
-    if session.target.no_entry:
-        raise TrainstackError(session.target.no_entry)
+    if session.target.traits.no_entry:
+        raise TrainstackError(session.target.traits.no_entry)
     if not session.note or session.note.receipt.role == "platform":
         raise TrainstackError("A box needs a stack that can launch. Select one, and run `pulumi up` first.")
     target = session.target

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import TrainstackError
+from ..model.spec import Status
 from ..runner import written
-from ..spec import Status
+from ..runs.advice import where_else
+from ..runs.session import Session
 from ..targets.store import Store, in_data_folder
-from .advice import where_else
-from .session import Session
 from .terminal import say
 
 

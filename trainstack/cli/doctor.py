@@ -7,12 +7,12 @@ import subprocess
 from collections.abc import Iterator
 
 from ..errors import ConfigError, Findings, TrainstackError
-from ..launch.site import find_site
-from ..launch.surveys import examine_target
 from ..project import home
+from ..runs.session import Session
+from ..runs.site import find_site
+from ..runs.stack_file import NO_PULUMI, StackFile
 from ..targets.checks import Check, check
-from .session import Session
-from .stack_file import NO_PULUMI, StackFile
+from ..targets.planner import planner_for
 from .terminal import print_field
 
 OLDEST_PULUMI = (3, 125)
@@ -65,7 +65,7 @@ def examine(session: Session) -> Iterator[Check]:
         site = find_site(
             config, *session.require_stack(), findings, session.note.receipt if session.note else None
         )
-        yield from examine_target(site, findings)
+        yield from planner_for(site.config, findings).examine(site)
         if not findings.problems:
             yield check("config", True, f"target {config.target}, role {config.role}, owner {site.owner}")
     except ConfigError as error:

@@ -5,14 +5,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from ..errors import TrainstackError, UnreachableError
+from ..errors import TrainstackError, UnreachableError, printable
+from ..model.spec import Status
+from ..model.units import show_seconds
 from ..runner.logs import CHUNK, Redraws
-from ..spec import Status
+from ..runs.advice import next_step
+from ..runs.session import trials_in
 from ..targets import Target
-from ..units import show_seconds
-from .advice import next_step
-from .session import trials_in
-from .terminal import printable, say
+from .terminal import say
 from .views import headline, progress
 
 OUTAGE_LIMIT = 120  # seconds without an answer before a watcher gives up
@@ -64,7 +64,7 @@ class Watcher:
 
     def step(self) -> None:
         self._show(self._situation(), self.run.created)
-        time.sleep(0.2 if self.run.spec.target == "local" else 1)
+        time.sleep(self._target.traits.poll)
         try:
             run = self._target.observe(self.run.name)
         except UnreachableError as error:
@@ -126,7 +126,7 @@ def wait_for_sweep(target: Target, sweep: str, trials: list[Status], timeout: fl
                 not all(run.submitted for run in trials)
             )
             show(f"{sweep}: {progress(trials)}{stalled}", trials[0].created)
-            time.sleep((0.3 if target.location.target == "local" else 1) + len(trials) / 1000)
+            time.sleep(target.traits.poll + len(trials) / 1000)
             try:
                 trials, answered = trials_in(sweep, target.runs(trials[0].spec.scope)), time.monotonic()
             except UnreachableError:

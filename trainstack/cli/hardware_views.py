@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..hardware.profile import Profile
+from ..model.units import show_mebibytes
 from ..runner.files import Json
 from ..targets.capacity import Capacity
-from ..units import show_mebibytes
 from .terminal import say, table
 
 

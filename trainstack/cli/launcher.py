@@ -9,12 +9,13 @@ import time
 from collections.abc import Iterator, Mapping
 
 from ..errors import Findings, TrainstackError
-from ..launch.estimates import describe_launch
-from ..launch.plan import SOLE_LAUNCH
-from ..spec import FAILED, Status
+from ..model.spec import FAILED, Status
+from ..model.traits import traits_of
+from ..runs.estimates import describe_launch
+from ..runs.plan import SOLE_LAUNCH
+from ..runs.session import Session
+from ..runs.stack_file import StackFile
 from . import render, terminal
-from .session import Session
-from .stack_file import StackFile
 
 OUR_KEY = re.compile(r"runs\.(launch-\d{8}-\d{6}-[0-9a-f]{4})\..+")
 
@@ -31,7 +32,7 @@ def _other_namespace(session: Session, namespace: str | None) -> str | None:
     config = session.config(Findings()).config
     if config.role == "platform":
         raise TrainstackError(f"Stack {session.stack} is a platform. Launch from a stack whose role is run.")
-    if not namespace or config.target != "kubernetes":
+    if not namespace or not traits_of(config.target).namespaces:
         return None
     return None if namespace.strip().lower() == config.kubernetes.namespace else namespace.strip().lower()
 

@@ -10,7 +10,7 @@ import typer
 from ..errors import InvalidError, TrainstackError
 
 if TYPE_CHECKING:
-    from .session import Session
+    from ..runs.session import Session
 
 EXIT_NO = 1  # the run did not succeed, a check failed, or the user declined
 EXIT_ERROR = 2
@@ -18,7 +18,7 @@ EXIT_STILL_LIVE = 124
 
 
 def open_session(context: typer.Context, stack: str | None) -> "Session":
-    from .session import Session
+    from ..runs.session import Session
 
     return Session.open(stack or context.find_root().params.get("stack"))
 
@@ -84,7 +84,7 @@ Settings = Annotated[
 
 
 def duration(flag: str, text: str) -> int:
-    from .. import units
+    from ..model import units
 
     try:
         return units.seconds(int(text) if text.isdecimal() else text)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from ..errors import TrainstackError
-from ..spec import Status
+from ..errors import TrainstackError, printable
+from ..model.spec import Status
 from ..targets import Target
-from .terminal import printable, show_files
+from .terminal import show_files
 
 
 def purge_run(target: Target, run: Status, ask: Callable[[], None]) -> None:

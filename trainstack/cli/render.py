@@ -8,13 +8,13 @@ import yaml
 
 from ..config.load import Loaded
 from ..errors import Findings, TrainstackError
-from ..identity import fingerprint, run_name
-from ..launch.resolve import resolve
-from ..launch.site import Site, find_site
-from ..launch.sweep_plan import resolve_trials, sweep_name, trials_of
+from ..model.identity import fingerprint, run_name
+from ..model.spec import RunSpec
 from ..runner.files import Json
-from ..spec import RunSpec
-from .session import Session
+from ..runs.resolve import resolve
+from ..runs.session import Session
+from ..runs.site import Site, find_site
+from ..runs.sweep_plan import resolve_trials, sweep_name, trials_of
 from .terminal import report
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from ..errors import TrainstackError
 from ..report.formats import as_csv, as_html, cell
 from ..report.table import Report
+from ..runs.session import Session
 from ..targets.buckets import bucket_of
-from .session import Session
 from .terminal import print_field, say, table
 
 
@@ -29,7 +29,9 @@ def write_files(
     if to_bucket:
         if not location.cloud:
             raise TrainstackError("--to-bucket: this stack makes no bucket. Use --csv s3://BUCKET/KEY.")
-        key = f"{location.namespace}/" * (location.target == "kubernetes") + f"reports/{name}"
+        key = (
+            f"{location.namespace}/reports/{name}" if session.target.traits.namespaces else f"reports/{name}"
+        )
         bucket_of(location).put(key, as_csv(report).encode())
         say(f"Wrote {key} in bucket {location.cloud.bucket}")
     if csv == "-":

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..errors import TrainstackError
 from ..project import Project, shipped
-from .stack_file import NO_PULUMI
+from ..runs.stack_file import NO_PULUMI
 
 PROJECT = """\
 name: trainstack

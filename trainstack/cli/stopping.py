@@ -4,8 +4,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from ..errors import TrainstackError
-from ..spec import Status
-from .session import Session
+from ..model.spec import Status
+from ..runs.session import Session
 
 AT_ONCE = 16
 

@@ -1,24 +1,18 @@
 """Text for a terminal or a pipe. Piped, nothing is cut, wrapped or coloured."""
 
 import json
-import re
 import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
 
-from ..errors import Findings
+from ..errors import Findings, printable
 
 COLOURS = {"running": "cyan", "succeeded": "green", "failed": "red", "timed-out": "red", "lost": "red"}
 
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
-
-
-def printable(text: str) -> str:
-    """Teammates' text must not drive the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def say(text: str) -> None:

@@ -8,11 +8,11 @@ import boto3
 from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError
 
-from ..errors import TrainstackError
-from ..spec import Status
+from ..errors import TrainstackError, printable
+from ..model.spec import Status
+from ..runs.advice import where_else
 from ..targets import Target
-from .advice import where_else
-from .terminal import printable, show_files
+from .terminal import show_files
 
 
 class _Forward:

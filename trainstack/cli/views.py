@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import get_args
 
-from ..launch.cost import seconds_run, spent
-from ..launch.outcome import settings_of, warnings_of
-from ..runner.arguments import templates
+from ..errors import printable
+from ..model.spec import State, Status
+from ..model.units import show_seconds
 from ..runner.files import Json
 from ..runner.metrics.rows import flat
+from ..runner.script.arguments import templates
 from ..runner.written import show_size
-from ..spec import State, Status
-from ..units import show_seconds
-from .advice import next_step
-from .session import trials_in
-from .terminal import dollars, print_field, printable, say, table
+from ..runs.advice import next_step
+from ..runs.cost import seconds_run, spent
+from ..runs.outcome import settings_of, warnings_of
+from ..runs.session import trials_in
+from .terminal import dollars, print_field, say, table
 
 MOST_METRICS = 40  # that `status` prints
 
@@ -189,7 +190,7 @@ def _print_left(run: Status, claim: str) -> None:
 
 def print_status(run: Status) -> None:
     spec = run.spec
-    claim = f" on claim {spec.pod.claims['checkpoints']}" if spec.pod else ""
+    claim = f" on claim {spec.volume}" if spec.volume else ""
     paid = f", about {dollars(spent(run))}" if spec.price_per_hour else ""
     attempts = "1 attempt" if len(run.attempts) == 1 else f"{len(run.attempts)} attempts"
     lines = {

@@ -4,8 +4,8 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from ..identity import digest
-from ..spec import PackagesSpec
+from ..model.identity import digest
+from ..model.spec import PackagesSpec
 from .archive import Contents
 
 AUTO = ("uv.lock", "requirements.txt", "pyproject.toml", "setup.py")

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InvalidError
-from ..identity import digest
+from ..model.identity import digest
+from ..model.spec import CodeSpec
 from ..project import home
 from ..runner import files
-from ..spec import CodeSpec
 from . import archive, remote, snapshot
 from .git import Git, GitError
 from .selection import AS_GIT_HAS_IT, Selection

@@ -4,7 +4,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from ..spec import CodeSpec
+from ..model.spec import CodeSpec
 from .git import Git
 
 TAG = re.compile(r"(?:[\w-]+-)?[vV]?(\d+(?:\.\d+)*(?:[-_.]?(?:a|b|rc|post|dev)\d+)*)")

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
-from .. import units
 from ..errors import InvalidError, suggest
-from ..runner.script import VARIABLES
+from ..model import units
+from ..runner.script.environment import VARIABLES
 from . import lists
 
 MAX_TEXT = 32 << 10

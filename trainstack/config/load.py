@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import ValidationError
 
 from ..errors import Findings
-from ..identity import MAIN_RUN
+from ..model.identity import MAIN_RUN
 from . import lists
 from .fields import explain
 from .keys import Key, Value, flatten, is_axis, is_param, is_variable

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 from pydantic.alias_generators import to_camel
 
 from ..errors import InvalidError
+from ..model.location import TARGETS, TargetName
 from .fields import (
     AS_LIST,
     Axis,
@@ -379,9 +380,9 @@ class QuotaConfig(Section):
 
 
 class StackConfig(Section):
-    target: Annotated[
-        Literal["local", "kubernetes", "batch", "slurm"], one_of("local", "kubernetes", "batch", "slurm")
-    ] = key("`local`, `kubernetes`, `batch` or `slurm`", "local")
+    target: Annotated[TargetName, one_of(*TARGETS)] = key(
+        "`local`, `kubernetes`, `batch` or `slurm`", "local"
+    )
     role: Annotated[Literal["solo", "platform", "run"], one_of("solo", "platform", "run")] = key(
         "`solo`: one person's platform and runs. `platform`: shared, protected, no runs. "
         "`run`: runs on what a `platform` stack owns",

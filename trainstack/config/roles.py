@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from ..errors import Findings
+from ..model.traits import traits_of
 from .keys import Key
 from .models import StackConfig
 
@@ -30,8 +31,11 @@ def _refusal(config: StackConfig, key: Key) -> tuple[str, str] | None:
         return "the platform decides this", "remove it here, and set it in the platform stack."
     if role == "solo" and (key[0] == "quota" or key[1:] == ("launchers",)):
         return "it is for a shared platform", "remove it, or set role to platform."
-    if config.target == "batch" and key[0] == "quota":
-        return "Batch has no team quotas", "remove it; max_gpus in a profile limits its queue."
+    if key[0] == "quota" and not traits_of(config.target).namespaces:
+        return (
+            f"{config.target.capitalize()} has no team quotas",
+            "remove it; max_gpus in a profile limits its queue.",
+        )
     if config.made_cluster and (
         key[0] == "volumes" or (key[0] == "kubernetes" and key[1] in MADE_WITH_A_CLUSTER)
     ):
@@ -40,7 +44,7 @@ def _refusal(config: StackConfig, key: Key) -> tuple[str, str] | None:
 
 
 def check_role(config: StackConfig, keys: Iterable[Key], findings: Findings) -> None:
-    if config.role != "solo" and config.target in ("local", "slurm"):
+    if config.role != "solo" and not traits_of(config.target).platform:
         findings.add("role", config.role, f"target {config.target} has no platform", "remove it.")
     for key in keys:
         if refusal := _refusal(config, key):

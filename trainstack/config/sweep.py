@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ..errors import Findings, suggest
-from ..identity import fingerprint
+from ..model.identity import fingerprint
 from .fields import explain
 from .load import SETTINGS, RunRequest, merged
 from .models import RunConfig, SweepConfig

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ..errors import ForbiddenError, TrainstackError, UnreachableError
-from ..location import GcpPlace
+from ..model.location import GcpPlace
 from ..runner.files import Json
 
 STORAGE = "https://storage.googleapis.com"

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from ..errors import Findings
 from ..hardware.gke import MACHINES
 from ..hardware.profile import Profile
-from ..location import GcpPlace
-from ..stored import Stored
+from ..model.location import GcpPlace
+from ..model.stored import Stored
 from . import google
 
 COMPUTE = "https://compute.googleapis.com/compute/v1/projects"

@@ -11,8 +11,8 @@ from .. import yamlfile
 from ..config.fields import explain
 from ..config.keys import MAX_KEYS
 from ..errors import Findings, suggest
-from ..identity import digest
-from ..units import show_cores, show_mebibytes
+from ..model.identity import digest
+from ..model.units import show_cores, show_mebibytes
 from .instances import Machine, catalogue, estimated
 from .schema import HYDRA_SCRIPT, IGNORED, NAME, SYNONYMS, ProfileFile
 

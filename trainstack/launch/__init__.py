@@ -1,1 +1,1 @@
-"""Decides what an update does to runs. It needs no Pulumi engine."""
+"""Keeps the import path that other Pulumi programs use. The code is in trainstack.runs."""

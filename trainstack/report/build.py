@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ..errors import TrainstackError, suggest
-from ..launch.cost import seconds_run, spent
-from ..launch.outcome import settings_of, warnings_of
+from ..model.spec import RunWarning, Status
 from ..runner.files import Json
 from ..runner.metrics import messages
 from ..runner.metrics.rows import flat
-from ..spec import RunWarning, Status
+from ..runs.cost import seconds_run, spent
+from ..runs.outcome import settings_of, warnings_of
 from .table import LOWER_IS_BETTER, ORIGIN, OWN, Goal, Report
 
 USUAL_GOALS = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import shutil
 import time
@@ -42,6 +43,10 @@ class RunFolder:
         self.secrets = self.private / "secrets.json"  # on Slurm, until the run ends
         self.job = path / "job.json"  # on Slurm
         self.released = path / "released"
+
+    def spec(self) -> Json:
+        found: Json = json.loads(self.record.read_bytes())["spec"]
+        return found
 
     def log(self, rank: int, attempt: int) -> Path:
         return self.logs / f"node-{rank}.attempt-{attempt}.log"

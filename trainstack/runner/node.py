@@ -10,14 +10,16 @@ import threading
 import time
 import zlib
 
-from . import EXIT_BUSY, EXIT_RESTART, causes, defaults, files, processes, resume, signals, space
+from . import EXIT_BUSY, EXIT_RESTART, defaults, files, space
 from .attempt import Attempt, Pulses, decisive, outcome
 from .files import Json
-from .host import Host, complain, instance_type
-from .idle import Idleness
-from .job import Job
+from .hosts.base import Host, complain, instance_type
 from .output import Log, Redactor
+from .processes import children, signals
 from .reporter import Reporter
+from .script import causes, resume
+from .script.idle import Idleness
+from .script.job import Job
 
 POLL = 0.1
 SETTLE = 0.5
@@ -48,7 +50,7 @@ class Node:
         self.folder = host.folder
         self.rank = host.rank
         self.redactor = Redactor(host.secrets.values())
-        self.children = processes.Children()
+        self.children = children.Children()
         self.to_pass_on: list[int] = []  # signals for the script
         self.signalled = False
         self.deadline = float("inf")
@@ -60,7 +62,7 @@ class Node:
             signal.signal(number, self._note_signal)
         for number in (signal.SIGUSR1, signal.SIGUSR2):
             signal.signal(number, lambda received, _: self.to_pass_on.append(received))
-        processes.adopt_orphans()
+        children.adopt_orphans()
         try:
             self.host.check()
             self.folder.create(self.spec)
@@ -137,7 +139,7 @@ class Node:
                     "address": self.host.address,
                     "machine": instance_type(),
                     "node": os.environ.get("SLURMD_NODENAME"),
-                    "port": processes.free_ports(1)[0],
+                    "port": children.free_ports(1)[0],
                 },
             ):
                 return None

@@ -6,13 +6,14 @@ import contextlib
 import threading
 import time
 
-from . import files, outputs
+from . import files
 from .files import Json
-from .host import Host
+from .hosts.base import Host
 from .metrics import COLLECTED_COPY
 from .metrics.latest import Latest
 from .metrics.masking import mask_values
 from .output import Redactor
+from .script import outputs
 
 COPY_EVERY = 60.0
 

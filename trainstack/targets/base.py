@@ -7,18 +7,21 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..errors import TrainstackError, UnreadableRecordError
-from ..location import Location
+from ..model.location import Location
+from ..model.spec import RunSpec, Status
+from ..model.traits import traits_of
 from ..runner.files import Json
-from ..spec import RunSpec, Status
 from .capacity import Capacity
 from .store import Store
-from .sweeper import Sweeper
+from .sweeper import TURN, SweepWork
 
 Record = TypeVar("Record")
+Own = TypeVar("Own", bound="Target")
 
 RELEASED = "its stack destroyed or replaced it"
 
@@ -26,20 +29,17 @@ RELEASED = "its stack destroyed or replaced it"
 class Target(ABC):
     """Every verb may be repeated. One that cannot reach its scheduler raises UnreachableError."""
 
-    no_entry = ""  # where there is no `exec` or `shell`: why, and what to do instead
+    sweeper: "Sweeper[Any]"  # which open_target gives it
 
     def __init__(self, location: Location) -> None:
         self.location = location
-
-    @property
-    @abstractmethod
-    def sweeper(self) -> "Sweeper[Any]": ...
+        self.traits = traits_of(location.target)
 
     def gather(self, runs: Sequence[Status], what: str) -> dict[str, Any]:
         """For each run, its "metrics", the same with "curves", or some last lines. See runner.gather."""
         groups: dict[str, list[Status]] = {}
         for run in runs:
-            groups.setdefault(run.spec.pod.claims["checkpoints"] if run.spec.pod else "", []).append(run)
+            groups.setdefault(run.spec.volume, []).append(run)
         found: dict[str, Any] = {}
         for group in groups.values():
             with self.store(max(group, key=lambda run: run.state == "running").spec) as store:
@@ -56,10 +56,6 @@ class Target(ABC):
     @abstractmethod
     def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
         """Launch the run, or finish an earlier try at launching it."""
-
-    def launch_box(self, spec: RunSpec, archive: Path | None) -> None:
-        """Launch a `trainstack shell`, which no Pulumi resource holds."""
-        self.submit(spec, archive, {})
 
     def mark_submitted(self, name: str) -> None:  # noqa: B027
         """Hear that Pulumi has created the run's job, on a target where `submit` only prepares for it."""
@@ -139,3 +135,58 @@ def readable(records: Iterable[Record], read: Callable[[Record], Status | None])
         except UnreadableRecordError as error:
             print(f"warning: {error}", file=sys.stderr)
     return sorted(filter(None, found), key=lambda run: (run.created, run.name))
+
+
+class Sweeper(ABC, Generic[Own]):
+    """How a target launches and stops a sweep's trials, which are ordinary runs, many at a time."""
+
+    def __init__(self, target: Own) -> None:
+        self.target = target
+
+    @abstractmethod
+    def create(self, work: SweepWork, secrets: Mapping[str, str]) -> None:
+        """Give each new trial its record. One that has a record keeps it."""
+
+    @abstractmethod
+    def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
+        """See that those of the live trials which wait get their turn, with no client attached."""
+
+    @abstractmethod
+    def stop(self, trials: Sequence[Status], reason: str, release: bool) -> None:
+        """As the target's `cancel`, or `release`, for each."""
+
+    def is_fed(self, sweep: str) -> bool:
+        """Whether a feeder is starting its trials."""
+        return False
+
+    def stop_feeder(self, sweep: str) -> None:
+        pass
+
+    def clear(self, sweep: str) -> None:
+        """Remove what the trials shared."""
+
+    def with_turns(self, runs: list[Status]) -> list[Status]:
+        """A trial with no job is queued if it has a feeder. If not, the next `up` has work to do."""
+        is_fed = cache(self.is_fed)
+        return [
+            run.replace(**TURN)
+            if run.spec.trial and not run.submitted and is_fed(run.spec.trial.sweep)
+            else run
+            for run in runs
+        ]
+
+    def _held(self, sweep: str, scope: str) -> list[Status]:
+        return [run for run in self.target.runs(scope) if run.spec.sweep == sweep and not run.released]
+
+    def apply(self, work: SweepWork, secrets: Mapping[str, str]) -> None:
+        self.stop_feeder(work.sweep)
+        if unwanted := set(work.drop):
+            dropped = [run for run in self._held(work.sweep, work.scope) if run.name in unwanted]
+            self.stop(dropped, "its sweep dropped it", release=True)
+        self.create(work, secrets)
+        self.start(work, [run for run in self._held(work.sweep, work.scope) if run.live], secrets)
+
+    def release(self, sweep: str, scope: str, reason: str) -> None:
+        self.stop_feeder(sweep)
+        self.stop(self._held(sweep, scope), reason, release=True)
+        self.clear(sweep)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
-from ..location import Location
+from ..model.location import Location
 from ..runner.files import Json
 from ..runner.metrics import COLLECTED_COPY
 from ..runner.metrics.curves import summarise

@@ -1,7 +1,7 @@
 """What any platform offers to runs."""
 
 from ..hardware.profile import Profile
-from ..stored import Stored
+from ..model.stored import Stored
 
 
 class Offer(Stored, frozen=True):

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from ...errors import TrainstackError
+from ...errors import TrainstackError, printable
 from ..options import (
     EXIT_ERROR,
     EXIT_NO,
@@ -113,8 +113,8 @@ def execute(
     # In `exec -- COMMAND`, no word names a run.
     unnamed = "--" in sys.argv and sys.argv[sys.argv.index("--") + 1 :] == words
     session = open_session(context, stack)
-    if session.target.no_entry:
-        raise TrainstackError(session.target.no_entry)
+    if session.target.traits.no_entry:
+        raise TrainstackError(session.target.traits.no_entry)
     found = session.find(None if unnamed or not run else words.pop(0), node)
     if found.state != "running":
         raise TrainstackError(
@@ -153,7 +153,7 @@ def kill(
     stack: Stack = None,
 ) -> None:
     """Stop a run, all of yours, or everyone's. Checkpoints and logs stay."""
-    from .. import stopping, terminal, views
+    from .. import stopping, views
 
     session, word = open_session(context, stack), (run or "").strip().lower()
     if word in ("mine", "all"):
@@ -172,5 +172,5 @@ def kill(
             print(f"{name} had already ended ({how}).")
             return
         if not session.owns(found) and not session.holds(found):
-            confirm(terminal.printable(f"{name} belongs to {found.spec.owner}. Stop it?"), yes)
+            confirm(printable(f"{name} belongs to {found.spec.owner}. Stop it?"), yes)
     stopping.stop(session, victims)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ...errors import printable
 from ..options import EXIT_NO, EXIT_STILL_LIVE, AsJson, Rank, Run, Stack, duration, open_session
 
 commands = typer.Typer()
@@ -64,7 +65,7 @@ def logs(
     stack: Stack = None,
 ) -> None:
     """Print a run's output over all its attempts, or the last lines of every trial of a sweep."""
-    from .. import terminal, views
+    from .. import views
     from ..follow import print_logs
 
     session = open_session(context, stack)
@@ -72,7 +73,7 @@ def logs(
     if selection.sweep and not (follow or node):
         lines = session.target_of(selection.runs[0]).gather(selection.runs, str(10 if tail is None else tail))
         for trial in selection.runs:
-            print(terminal.printable(f"==> {trial.name} ({trial.state}) {views.axes_text(trial)}"))
+            print(printable(f"==> {trial.name} ({trial.state}) {views.axes_text(trial)}"))
             print(lines[trial.name].rstrip("\n"), end="\n" * bool(lines[trial.name]))
         return
     found = session.only(selection, node)

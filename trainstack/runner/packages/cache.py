@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Callable, TextIO
 
 from .. import files
-from ..host import complain
+from ..hosts.base import complain
 
 
 def name_for(*parts: object) -> str:

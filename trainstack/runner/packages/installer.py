@@ -12,7 +12,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from ..host import complain
+from ..hosts.base import complain
 from . import indexes
 from .base import Base
 from .cache import built_once

@@ -14,7 +14,8 @@ import shutil
 from pathlib import Path
 from typing import Callable
 
-from .. import script, written
+from .. import written
+from ..script import environment
 from .base import PATH_FILE, Base, make_venv
 from .installer import Installer
 
@@ -84,7 +85,7 @@ def builder(
         scratch = scratch.resolve()
         venv, source = scratch / "venv", scratch / "code"
         packages = make_venv(venv, [*(layer / "site" for layer in beneath), *base.sites])
-        script.unpack(archive, source)
+        environment.unpack(archive, source)
         install(Installer(base, scratch.parent, scratch, venv, source / project), source, packages)
         (packages / PATH_FILE).unlink()
         if _keep_pointers(packages, source, draft / "pointers"):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..files import Json
 from ..folder import RunFolder
-from ..host import complain
+from ..hosts.base import complain
 from . import layer
 from .base import Base, make_venv
 from .cache import built_once, name_for

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from ..files import Json
-from ..host import Host
+from ..hosts.base import Host
 
 VARIABLE = "TRAINSTACK_PACKAGES"
 

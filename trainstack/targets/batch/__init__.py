@@ -1,1 +1,29 @@
 """The `batch` target: each run is an AWS Batch job."""
+
+from ...model.location import Location
+from ...model.traits import Traits
+from ..base import Target
+
+TRAITS = Traits(
+    platform=True,
+    no_entry=(
+        "Batch cannot open a command or a shell in a job. Use `trainstack logs` and `trainstack cp`, "
+        "launch a run with run.command, or use the kubernetes target."
+    ),
+    advice={
+        "no-capacity": "launch it again later, or with another {key}.profile; see also batch.capacityWait",
+        "pool-limit": "raise max_gpus (max_cpus without GPUs) in profile {profile}, and launch it again",
+        "image-pull": "correct {key}.image; it must be public or in ECR",
+        "missing-secret": "`pulumi up` stores the secrets again; then change {key}.attempt",
+        "mount-failed": "run `pulumi up --refresh` on the platform; then change {key}.attempt",
+    },
+)
+
+
+def open_at(location: Location) -> Target:
+    from .sweeper import BatchSweeper
+    from .target import BatchTarget
+
+    target = BatchTarget(location)
+    target.sweeper = BatchSweeper(target)
+    return target

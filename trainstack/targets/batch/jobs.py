@@ -5,14 +5,13 @@ from collections.abc import Iterable
 
 from ...aws.account import account_at
 from ...errors import TrainstackError
-from ...location import AwsPlace
+from ...model.location import AwsPlace
 from ...runner.files import Json
 from ..sweeper import for_each
 
 STOP_LIMIT = 600
 IDS_PER_CALL = 100
 ENDED = ("SUCCEEDED", "FAILED")
-TOKEN = ("nextToken", "nextToken")
 
 
 class Jobs:
@@ -30,9 +29,7 @@ class Jobs:
     def named(self, queue: str, name: str) -> list[Json]:
         """Summaries, in any state, oldest first. Batch lets several jobs have one name."""
         filters = [{"name": "JOB_NAME", "values": [name]}]
-        found = self._account.pages(
-            "batch.list_jobs", "jobSummaryList", TOKEN, jobQueue=queue, filters=filters
-        )
+        found = self._account.pages("batch.list_jobs", "jobSummaryList", jobQueue=queue, filters=filters)
         return sorted(found, key=lambda job: job.get("createdAt", 0))
 
     def register(self, definition: Json) -> str:
@@ -62,10 +59,10 @@ class Jobs:
     def deregister(self, name: str) -> None:
         request = {"jobDefinitionName": self._place.named(name), "status": "ACTIVE"}
         for one in list(
-            self._account.pages("batch.describe_job_definitions", "jobDefinitions", TOKEN, **request)
+            self._account.pages("batch.describe_job_definitions", "jobDefinitions", (), **request)
         ):
             self._account.call("batch.deregister_job_definition", jobDefinition=one["jobDefinitionArn"])
 
     def queues(self) -> dict[str, Json]:
-        found = self._account.pages("batch.describe_job_queues", "jobQueues", TOKEN)
+        found = self._account.pages("batch.describe_job_queues", "jobQueues")
         return {one["jobQueueName"]: one for one in found}

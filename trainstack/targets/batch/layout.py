@@ -8,11 +8,11 @@ import zlib
 from msgspec import field
 
 from ...hardware.profile import Profile
-from ...identity import digest, slug
-from ...location import AwsPlace
+from ...model.identity import digest, slug
+from ...model.location import AwsPlace
+from ...model.spec import JobSpec
+from ...model.stored import check_format
 from ...runner import FORMAT
-from ...spec import JobSpec
-from ...stored import check_format
 from ..offer import Offer
 
 HELPER_PROFILE = "cpu"  # its queue is always there, to reach the file system

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from ...aws.account import account_at
 from ...hardware.instances import catalogue
-from ...location import STACK_TAG, AwsPlace
+from ...model.location import STACK_TAG, AwsPlace
+from ...model.spec import Status
 from ...runner.files import Json
-from ...spec import Status
 from ..capacity import Capacity, Node, Pool
 from ..checks import Check, check
 from .jobs import Jobs
@@ -33,9 +33,7 @@ def capacity(place: AwsPlace, layout: BatchLayout | None, runs: Sequence[Status]
         {"Name": f"tag:{STACK_TAG}", "Values": [place.name]},
         {"Name": "instance-state-name", "Values": ["pending", "running", "shutting-down"]},
     ]
-    groups = account_at(place).pages(
-        "ec2.describe_instances", "Reservations", ("NextToken", "NextToken"), Filters=filters
-    )
+    groups = account_at(place).pages("ec2.describe_instances", "Reservations", Filters=filters)
     machines, pools = [_node(instance) for group in groups for instance in group["Instances"]], []
     for profile in layout.profiles.values() if layout else ():
         for spot in (False, True):

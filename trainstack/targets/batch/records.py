@@ -3,11 +3,11 @@
 import time
 
 from ...aws.account import account_at
-from ...location import AwsPlace
-from ...runner.batch_record import item_key, texts, update
+from ...model.location import AwsPlace
+from ...model.record import new_record
+from ...model.spec import RunSpec
 from ...runner.files import Json
-from ...spec import RunSpec
-from ..record import new_record
+from ...runner.hosts.batch.record import item_key, texts, update
 
 NO_TABLE = ("ResourceNotFoundException",)  # before a platform's first update
 REFUSED = ("ConditionalCheckFailedException",)
@@ -27,9 +27,10 @@ class Records:
         )
 
     def all(self) -> list[dict[str, str]]:
-        token = ("LastEvaluatedKey", "ExclusiveStartKey")
-        request = {"TableName": self._table, "ConsistentRead": True, "absent": NO_TABLE}
-        return [texts(item) for item in self._account.pages("dynamodb.scan", "Items", token, **request)]
+        items = self._account.pages(
+            "dynamodb.scan", "Items", NO_TABLE, TableName=self._table, ConsistentRead=True
+        )
+        return list(map(texts, items))
 
     def create(self, spec: RunSpec) -> None:
         data = {

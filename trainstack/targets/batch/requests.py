@@ -7,12 +7,13 @@ It holds none of the user's text but the image: the rest is in the spec, which t
 import inspect
 from collections.abc import Sequence
 
-from ...location import AwsPlace
-from ...runner import EXIT_RESTART, aws
-from ...runner.batch import run_keys
+from ...model.location import AwsPlace
+from ...model.spec import JobSpec, RunSpec
+from ...runner import EXIT_RESTART
 from ...runner.files import Json
-from ...runner.host import MOUNTS
-from ...spec import JobSpec, RunSpec
+from ...runner.hosts.base import MOUNTS
+from ...runner.hosts.batch import aws
+from ...runner.hosts.batch.host import run_keys
 from .layout import HELPER_PROFILE, BatchLayout, queue_name
 
 MAX_ATTEMPTS = 10

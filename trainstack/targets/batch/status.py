@@ -2,10 +2,10 @@
 
 import time
 
+from ...model.record import read_record, restarting
+from ...model.spec import Status
 from ...runner import EXIT_RESTART
 from ...runner.files import Json
-from ...spec import Status
-from ..record import read_record, restarting
 from .requests import MAX_ATTEMPTS
 
 SETTLING = 60  # seconds in which Batch may not yet list a job that it has accepted

@@ -11,12 +11,12 @@ from typing import IO
 from ...aws.bucket import Bucket
 from ...bundle import runner_zip
 from ...errors import TrainstackError
-from ...location import AwsPlace
+from ...model.location import AwsPlace
 from ...runner import logs
-from ...runner.batch import CODE, SEGMENT, run_keys, segment_key
-from ...runner.errand import PART
 from ...runner.folder import RunFolder
-from ...runner.host import MOUNTS, RUNS
+from ...runner.hosts.base import MOUNTS, RUNS
+from ...runner.hosts.batch.helper import PART
+from ...runner.hosts.batch.host import CODE, SEGMENT, run_keys, segment_key
 from ..store import Store, check_exit
 from . import requests
 from .jobs import ENDED, Jobs

@@ -7,28 +7,24 @@ import json
 import os
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from ...aws.bucket import Bucket
+from ...model.record import final_progress
+from ...model.spec import RunSpec, Status
 from ...runner.files import Json
-from ...spec import RunSpec, Status
-from ..record import final_progress
-from ..sweeper import Sweeper, SweepWork, feeder_name, for_each, is_waiting
+from ..base import Sweeper
+from ..sweeper import SweepWork, feeder_name, for_each, is_waiting
 from . import requests
 from .jobs import ENDED
 from .layout import HELPER_PROFILE, queue_name
-
-if TYPE_CHECKING:
-    from .target import BatchTarget
+from .target import BatchTarget
 
 
 def _resources(spec: RunSpec) -> tuple[object, ...]:
     return spec.job, spec.image, spec.nodes, spec.gpus, spec.memory, spec.shm, spec.time_limit
 
 
-class BatchSweeper(Sweeper["BatchTarget"]):
-    target: "BatchTarget"
-
+class BatchSweeper(Sweeper[BatchTarget]):
     def _stage(self, work: SweepWork, listing: Json) -> str:
         keys = f".trainstack/sweeps/{work.sweep}/{os.urandom(4).hex()}/"
         self.target.keep_runner(keys)

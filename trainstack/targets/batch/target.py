@@ -12,14 +12,14 @@ from ...aws.bucket import Bucket
 from ...aws.secrets import StackSecret
 from ...bundle import runner_zip
 from ...errors import TrainstackError, UnreadableRecordError
-from ...location import AwsPlace
-from ...runner.batch import CODE, run_keys
+from ...model.location import AwsPlace
+from ...model.record import final_progress
+from ...model.spec import RunSpec, Status
 from ...runner.files import Json
-from ...spec import RunSpec, Status
+from ...runner.hosts.batch.host import CODE, run_keys
 from ..base import RELEASED, Target, check_resubmission, readable
 from ..buckets import copied_metrics
 from ..capacity import Capacity
-from ..record import final_progress
 from ..store import NO_RUN, Store
 from . import requests
 from .jobs import ENDED, Jobs
@@ -27,7 +27,6 @@ from .layout import BatchLayout
 from .records import Records
 from .status import status_of
 from .store import BatchStore
-from .sweeper import BatchSweeper
 
 CLOCK_SLACK = 5  # seconds
 
@@ -44,11 +43,6 @@ def _may_be_live(record: Json) -> bool:
 
 
 class BatchTarget(Target):
-    no_entry = (
-        "Batch cannot open a command or a shell in a job. Use `trainstack logs` and `trainstack cp`, "
-        "launch a run with run.command, or use the kubernetes target."
-    )
-
     @property
     def place(self) -> AwsPlace:
         assert self.location.aws
@@ -83,10 +77,6 @@ class BatchTarget(Target):
             {"kind": "RegisterJobDefinition", "request": definition},
             {"kind": "SubmitJob", "request": submission},
         ]
-
-    @property
-    def sweeper(self) -> BatchSweeper:
-        return BatchSweeper(self)
 
     def keep_code(self, archives: Sequence[Path]) -> None:
         bucket = Bucket(self.place)
@@ -155,7 +145,7 @@ class BatchTarget(Target):
         return contextlib.nullcontext(BatchStore(NO_RUN, self.place, self.layout))
 
     def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
-        raise TrainstackError(self.no_entry)
+        raise TrainstackError(self.traits.no_entry)
 
     def capacity(self) -> Capacity:
         from .machines import capacity

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import IO
 
 from ...errors import TrainstackError
+from ...model.spec import PodSpec
 from ...runner.folder import RunFolder
-from ...runner.host import RUNS
-from ...runner.pod import ARCHIVES, COPIES
-from ...spec import PodSpec
+from ...runner.hosts.base import RUNS
+from ...runner.hosts.pod.host import ARCHIVES, COPIES
 from ..store import SharedStore, check_exit
 from . import kinds
 from .api import Api

@@ -4,7 +4,7 @@ import shutil
 
 from ...config.models import S3Config, StackConfig
 from ...errors import TrainstackError
-from ...location import AwsPlace, GcpPlace
+from ...model.location import AwsPlace, GcpPlace
 from ...runner.files import Json
 
 Place = AwsPlace | GcpPlace

@@ -6,7 +6,7 @@ Jobs ask for $TRAIN_CACHE_URL/HOST/PATH. A forward proxy could not cache HTTPS.
 import re
 
 from ...config.models import CacheConfig
-from ...identity import digest
+from ...model.identity import digest
 from ...runner.files import Json
 from . import kinds
 from .pools import cpu_toleration

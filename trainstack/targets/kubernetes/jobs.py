@@ -1,7 +1,7 @@
 """The objects that make a run's pods."""
 
+from ...model.spec import RunSpec
 from ...runner.files import Json
-from ...spec import RunSpec
 from . import kinds, manifests
 from .ray_job import ray_job
 

@@ -6,14 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from ...errors import TrainstackError, UnreadableRecordError
+from ...model.record import PROGRESS_FIELDS, final_progress, progress_of, read_record
+from ...model.spec import Status
 from ...runner import FORMAT
 from ...runner.files import Json
-from ...runner.pod import COPIES
-from ...spec import Status
+from ...runner.hosts.pod.host import COPIES
 from ..base import readable
 from ..buckets import bucket_of, copied_metrics
 from ..capacity import Capacity
-from ..record import PROGRESS_FIELDS, final_progress, progress_of, read_record
 from . import clouds, kinds, manifests
 from .api import Api
 from .target import KubernetesTarget

@@ -9,13 +9,13 @@ import zlib
 from pathlib import Path
 
 from ...bundle import runner_zip
+from ...model.record import new_record
+from ...model.spec import PodSpec, RunSpec
+from ...model.units import show_cores, show_mebibytes
 from ...runner import EXIT_BUSY, EXIT_RESTART, MAX_INTERRUPTIONS, RUNNER_SHARE
 from ...runner.files import Json
-from ...runner.kube import SWEEP_LABEL, record_name
-from ...runner.pod import BOOTSTRAP, SECRETS, WORK
-from ...spec import PodSpec, RunSpec
-from ...units import show_cores, show_mebibytes
-from ..record import new_record
+from ...runner.hosts.pod.api import SWEEP_LABEL, record_name
+from ...runner.hosts.pod.host import BOOTSTRAP, SECRETS, WORK
 from . import download_cache, kinds
 from .kinds import Kind, without_empty
 from .pools import EFA, GPU, cpu_toleration

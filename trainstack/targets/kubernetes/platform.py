@@ -6,12 +6,12 @@ from msgspec import field
 
 from ...config.models import KubernetesConfig, RunConfig, S3Config, StackConfig
 from ...hardware.profile import Profile
-from ...identity import digest, slug
+from ...model.identity import digest, slug
+from ...model.spec import PodSpec
+from ...model.stored import Stored, check_format
 from ...runner import FORMAT
 from ...runner.files import Json
-from ...runner.host import MOUNTS
-from ...spec import PodSpec
-from ...stored import Stored, check_format
+from ...runner.hosts.base import MOUNTS
 from ..offer import Offer
 from . import kinds
 from .quota import Quota, priority_class

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from msgspec import field
 
 from ...config.models import TeamConfig
-from ...identity import slug
+from ...model.identity import slug
+from ...model.stored import Stored
+from ...model.units import show_cores, show_mebibytes
 from ...runner.files import Json
-from ...stored import Stored
-from ...units import show_cores, show_mebibytes
 from . import kinds
 from .kinds import MANAGED, without_empty
 from .pools import EFA, GPU

@@ -4,9 +4,9 @@ KubeRay makes the pods and Kueue admits them. The runner in each starts Ray, as 
 KubeRay 1.5 cannot log in to a cluster that has a token, so it is not asked to submit the entry point.
 """
 
+from ...model.spec import RunSpec
 from ...runner.files import Json
-from ...runner.pod import BOOTSTRAP
-from ...spec import RunSpec
+from ...runner.hosts.pod.host import BOOTSTRAP
 from . import kinds, manifests
 
 OWN_COMMAND = {"ray.io/overwrite-container-cmd": "true"}

@@ -1,6 +1,6 @@
 """What a launcher may do: launch, watch and stop runs. Nodes, quotas and claims are out of reach."""
 
-from ...identity import digest
+from ...model.identity import digest
 from ...runner.files import Json
 from . import kinds
 from .kinds import Kind

@@ -1,9 +1,9 @@
 """A run's state, from its record, its TrainJob and its pods. Pure."""
 
+from ...model.record import read_record, restarting
+from ...model.spec import Status
 from ...runner.files import Json
-from ...runner.pod import JOB_DELETED
-from ...spec import Status
-from ..record import read_record, restarting
+from ...runner.hosts.pod.host import JOB_DELETED
 from .diagnosis import Evidence, why_waiting
 from .pods import condition, container_state, is_active, timestamp
 

@@ -8,10 +8,10 @@ from kubernetes.utils.quantity import parse_quantity
 from ...config.load import RunRequest
 from ...config.models import StackConfig
 from ...errors import Findings, ForbiddenError
+from ...model.spec import RunSpec
+from ...model.units import MIB, show_mebibytes
 from ...runner.files import Json
-from ...runner.host import MOUNTS
-from ...spec import RunSpec
-from ...units import MIB, show_mebibytes
+from ...runner.hosts.base import MOUNTS
 from . import kinds
 from .api import Api
 from .kinds import Kind

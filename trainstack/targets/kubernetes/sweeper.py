@@ -2,23 +2,21 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from ...errors import TrainstackError
+from ...model.spec import RunSpec, Status
 from ...runner.files import Json
-from ...runner.kube import SWEEP_LABEL, record_name
-from ...runner.pod import BOOTSTRAP
-from ...runner.pod_trials import pack_objects
-from ...spec import RunSpec, Status
-from ..sweeper import Sweeper, SweepWork, feeder_name, for_each, is_waiting
+from ...runner.hosts.pod.api import SWEEP_LABEL, record_name
+from ...runner.hosts.pod.host import BOOTSTRAP
+from ...runner.hosts.pod.trials import pack_objects
+from ..base import Sweeper
+from ..sweeper import SweepWork, feeder_name, for_each, is_waiting
 from . import kinds, manifests, rights
 from .jobs import job_objects
 from .kinds import Kind
 from .pods import condition
 from .pools import cpu_toleration
-
-if TYPE_CHECKING:
-    from .target import KubernetesTarget
+from .target import KubernetesTarget
 
 DEFAULT_PARALLEL = 100
 FEEDER_RIGHTS: dict[Kind, tuple[str, ...]] = {
@@ -74,9 +72,7 @@ def _feeder(work: SweepWork, trial: RunSpec) -> list[tuple[Kind, Json]]:
     ]
 
 
-class KubernetesSweeper(Sweeper["KubernetesTarget"]):
-    target: "KubernetesTarget"
-
+class KubernetesSweeper(Sweeper[KubernetesTarget]):
     def create(self, work: SweepWork, secrets: Mapping[str, str]) -> None:
         api, now = self.target.api, time.time()
         metadata = _metadata(manifests.shared_runner_name(work.sweep), work.sweep)

@@ -1,35 +1,31 @@
 """The verbs of the `kubernetes` target. Pulumi itself creates a run's runtime and TrainJob."""
 
 import contextlib
-import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...errors import ForbiddenError, TrainstackError, UnreachableError
+from ...model.record import final_progress
+from ...model.spec import RunSpec, Status
 from ...runner.files import Json
-from ...runner.kube import record_name
-from ...spec import RunSpec, Status
+from ...runner.hosts.pod.api import create_patiently, record_name
 from ..base import RELEASED, Target, check_resubmission, readable
 from ..capacity import Capacity
-from ..record import final_progress
 from ..store import NO_RUN
 from . import kinds, manifests
 from .diagnosis import Evidence
 from .jobs import job_objects
 from .pods import running_pod
-from .ray_job import ray_job, with_conditions
+from .ray_job import with_conditions
 from .status import status_of
-from .sweeper import KubernetesSweeper
 
 if TYPE_CHECKING:
     from .api import Api
     from .claim import ClaimStore
-
-RUNTIME_PATIENCE = 120
 
 
 def _uses_ray(record: Json) -> bool:
@@ -63,23 +59,20 @@ class KubernetesTarget(Target):
             )
         return api
 
-    @property
-    def sweeper(self) -> KubernetesSweeper:
-        return KubernetesSweeper(self)
-
     def render(self, spec: RunSpec, archive: Path | None) -> list[Json]:
         support = [body for _, body in manifests.support(spec, archive)]
         return [*support, manifests.record(spec), *(body for _, body in job_objects(spec))]
 
     def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
-        """A RayJob goes when its run ends, which Pulumi would count as drift, so it is made here."""
+        """Pulumi makes a config's TrainJobs, but no RayJob, whose end would count as drift."""
         if earlier := self.observe(spec.name):
             check_resubmission(earlier, spec)
         else:
             self._prepare(spec, archive)
-        if spec.framework == "ray":
-            if not (earlier and earlier.submitted):
-                self.api.create(kinds.RAY_JOB, ray_job(earlier.spec if earlier else spec))
+        if spec.framework == "ray" or spec.is_direct:
+            unmade = () if earlier and earlier.submitted else job_objects(earlier.spec if earlier else spec)
+            for kind, body in unmade:
+                create_patiently(partial(self.api.create, kind, body))
             self.mark_submitted(spec.name)
 
     def _prepare(self, spec: RunSpec, archive: Path | None) -> None:
@@ -93,27 +86,12 @@ class KubernetesTarget(Target):
                 self.api.create(kind, body)
         self.api.create(kinds.CONFIG_MAP, manifests.record(spec))
 
-    def launch_box(self, spec: RunSpec, archive: Path | None) -> None:
-        self.submit(spec, archive, {})
-        self.api.create(kinds.RUNTIME, manifests.runtime(spec))
-        self.await_runtime(spec)
-        self.api.create(kinds.TRAIN_JOB, manifests.train_job(spec))
-        self.mark_submitted(spec.name)
-
     def await_runtime(self, spec: RunSpec) -> None:
-        """Trainer learns of a runtime a moment late, and after the API server's restart a minute late.
-
-        Any other refusal is left for the real request to meet.
-        """
-        give_up = time.monotonic() + RUNTIME_PATIENCE
-        while time.monotonic() < give_up:
-            try:
-                self.api.create(kinds.TRAIN_JOB, manifests.train_job(spec), dry_run=True)
-            except UnreachableError as error:
-                if re.search(r"(?is)webhook.*runtime.*not found", str(error)):
-                    time.sleep(0.3)
-                    continue
-            return
+        """Returns when Trainer knows the run's runtime. Any other refusal is left for Pulumi to meet."""
+        with contextlib.suppress(UnreachableError):
+            create_patiently(
+                partial(self.api.create, kinds.TRAIN_JOB, manifests.train_job(spec), dry_run=True)
+            )
 
     def mark_submitted(self, name: str) -> None:
         """From here on, a missing TrainJob has been deleted, and must not be made again."""

@@ -1,1 +1,16 @@
 """The `local` target: each run is a detached process and a folder under TRAINSTACK_HOME."""
+
+from ...model.location import Location
+from ...model.traits import Traits
+from ..base import Target
+
+TRAITS = Traits(this_machine=True, ignored=("spot", "priority", "serviceAccount", "claims"), poll=0.2)
+
+
+def open_at(location: Location) -> Target:
+    from .sweeper import LocalSweeper
+    from .target import LocalTarget
+
+    target = LocalTarget(location)
+    target.sweeper = LocalSweeper(target)
+    return target

@@ -10,7 +10,7 @@ import psutil
 
 from ...errors import TrainstackError
 from ...runner.folder import RunFolder
-from ...runner.local_start import MARKER, is_locked
+from ...runner.hosts.local.start import MARKER, is_locked
 from ..base import without_pulumi
 
 

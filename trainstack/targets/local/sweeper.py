@@ -6,23 +6,20 @@ import shutil
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import psutil
 
 from ...bundle import runner_zip
-from ...runner import files, local_start
-from ...spec import Status
-from ..sweeper import Sweeper, SweepWork, for_each, is_waiting
+from ...model.spec import Status
+from ...runner import files
+from ...runner.hosts.local import start
+from ..base import Sweeper
+from ..sweeper import SweepWork, for_each, is_waiting
 from . import processes
-
-if TYPE_CHECKING:
-    from .target import LocalTarget
+from .target import LocalTarget
 
 
-class LocalSweeper(Sweeper["LocalTarget"]):
-    target: "LocalTarget"
-
+class LocalSweeper(Sweeper[LocalTarget]):
     def _folder(self, sweep: str) -> Path:
         return self.target.home / "sweeps" / sweep
 
@@ -32,16 +29,16 @@ class LocalSweeper(Sweeper["LocalTarget"]):
     def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
         folder = self._folder(work.sweep)
         folder.mkdir(parents=True, exist_ok=True)
-        with local_start.locked(folder / "lock") as lock:
+        with start.locked(folder / "lock") as lock:
             if lock is not None and any(map(is_waiting, live)):
                 files.write(folder / "trials.json", {"names": [run.name for run in live]})
                 (folder / "runner.pyz").write_bytes(runner_zip(compiled=True))
                 words = ["feed", str(work.parallel or os.cpu_count() or 1), "local", str(folder)]
                 env = processes.launch_environment(secrets, any(run.spec.gpus for run in live))
-                local_start.detach(folder / "runner.pyz", words, lock, folder / "feeder.log", env)
+                start.detach(folder / "runner.pyz", words, lock, folder / "feeder.log", env)
 
     def is_fed(self, sweep: str) -> bool:
-        return local_start.is_locked(self._folder(sweep) / "lock")
+        return start.is_locked(self._folder(sweep) / "lock")
 
     def stop_feeder(self, sweep: str) -> None:
         runner = str(self._folder(sweep) / "runner.pyz")

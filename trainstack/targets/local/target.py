@@ -12,16 +12,16 @@ from typing import IO
 
 from ...bundle import runner_zip
 from ...errors import TrainstackError, UnreachableError, UnreadableRecordError
-from ...runner import LIVE, files, local_start, logs
+from ...model.spec import RunSpec, Status
+from ...model.stored import check_format
+from ...runner import LIVE, files, logs
 from ...runner.files import Json
 from ...runner.folder import RunFolder, create_folders
-from ...spec import RunSpec, Status
-from ...stored import check_format
+from ...runner.hosts.local import start
 from ..base import RELEASED, Target, attach, check_resubmission, readable
 from ..capacity import Capacity, Node
 from ..store import NO_RUN, HomeStore, Store, check_exit
 from . import processes
-from .sweeper import LocalSweeper
 
 
 class LocalStore(HomeStore):
@@ -57,7 +57,7 @@ class LocalTarget(Target):
         if not folder.record.exists():
             self.create([spec], [archive] if archive else [])
         check_resubmission(self._require(spec.name), spec)
-        local_start.start(folder, processes.launch_environment(secrets, bool(spec.gpus)))
+        start.start(folder, processes.launch_environment(secrets, bool(spec.gpus)))
 
     def create(self, specs: Sequence[RunSpec], archives: Sequence[Path]) -> None:
         (self.home / "code").mkdir(parents=True, exist_ok=True)
@@ -71,10 +71,6 @@ class LocalTarget(Target):
         if run is None:
             raise TrainstackError(f"The folder of {name} has disappeared from {self.home}.")
         return run
-
-    @property
-    def sweeper(self) -> LocalSweeper:
-        return LocalSweeper(self)
 
     def observe(self, name: str) -> Status | None:
         run = self._read(name)

@@ -97,9 +97,9 @@ class Link:
         )
 
     def ask(self, home: str, verb: str, **arguments: object) -> Any:
-        """One of runner.login.Login's verbs. Secrets go in with the rest, on standard input."""
+        """One of runner.hosts.slurm.login.Login's verbs. Secrets go in with the rest, on standard input."""
         answer, request = BytesIO(), json.dumps({"home": home, "verb": verb, "arguments": arguments}).encode()
-        program, runner = bundle.call("login", "answer")
+        program, runner = bundle.call("hosts.slurm.login", "answer")
         with tempfile.TemporaryFile() as source:
             source.write(runner + request)
             source.seek(0)

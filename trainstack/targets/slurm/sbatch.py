@@ -9,9 +9,9 @@ import shlex
 from pathlib import Path
 
 from ...config.models import SlurmJob
+from ...model.spec import RunSpec
 from ...runner import RUNNER_SHARE
 from ...runner.folder import RunFolder
-from ...spec import RunSpec
 
 ALWAYS = ("--open-mode=append", "--export=ALL")
 EARLY = 120  # Slurm may signal a minute early, and a job takes a moment to start

@@ -3,13 +3,13 @@
 import re
 
 from ...errors import UnreadableRecordError
+from ...model.record import restarting
+from ...model.spec import Status
+from ...model.stored import check_format
 from ...runner import LIVE
 from ...runner.files import Json
-from ...runner.slurm import STOPPED
-from ...runner.squeue import ENDED
-from ...spec import Status
-from ...stored import check_format
-from ..record import restarting
+from ...runner.hosts.slurm.host import STOPPED
+from ...runner.hosts.slurm.squeue import ENDED
 from .sbatch import folder_of
 
 WAITS = {

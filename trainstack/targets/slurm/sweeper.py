@@ -1,27 +1,15 @@
 """Sweeps on Slurm: the trials that ask for the same resources are one job array."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
-from ...runner.files import Json
-from ...spec import SlurmSpec, Status
-from ..sweeper import Sweeper, SweepWork
+from ...model.spec import SlurmSpec, Status
+from ..base import Sweeper
+from ..sweeper import SweepWork
 from .sbatch import ALWAYS
-
-if TYPE_CHECKING:
-    from .target import SlurmTarget
+from .target import SlurmTarget, endings
 
 
-def endings(runs: Iterable[Status]) -> Json:
-    """What the login node needs to know to stop these runs."""
-    listed = list(runs)
-    ended = {run.name: (run.state, run.reason) for run in listed if not run.live}
-    return {"endings": ended, "grace": max((run.spec.grace for run in listed), default=0)}
-
-
-class SlurmSweeper(Sweeper["SlurmTarget"]):
-    target: "SlurmTarget"
-
+class SlurmSweeper(Sweeper[SlurmTarget]):
     def create(self, work: SweepWork, secrets: Mapping[str, str]) -> None:
         if work.new:
             self.target.create(work.new, work.archives, secrets)

@@ -4,23 +4,22 @@ import base64
 import contextlib
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from ...bundle import runner_zip
 from ...errors import TrainstackError
+from ...model.spec import RunSpec, Status
 from ...runner.files import Json
 from ...runner.folder import RunFolder
-from ...spec import RunSpec, Status
 from ..base import RELEASED, Target, attach, check_resubmission, readable, without_pulumi
 from ..capacity import Capacity, Node, Pool
 from ..store import NO_RUN, HomeStore, check_exit
 from . import sbatch
 from .link import Link
 from .status import status_of
-from .sweeper import SlurmSweeper, endings
 
 
 class SlurmStore(HomeStore):
@@ -36,6 +35,13 @@ def _gpus(gres: str) -> int:
     return sum(map(int, re.findall(r"(?:^|,)gpu:(?:[^:,(]+:)?(\d+)(?=\(|,|$)", gres)))
 
 
+def endings(runs: Iterable[Status]) -> Json:
+    """What the login node needs to know to stop these runs."""
+    listed = list(runs)
+    ended = {run.name: (run.state, run.reason) for run in listed if not run.live}
+    return {"endings": ended, "grace": max((run.spec.grace for run in listed), default=0)}
+
+
 class SlurmTarget(Target):
     @cached_property
     def link(self) -> Link:
@@ -47,10 +53,6 @@ class SlurmTarget(Target):
     @cached_property
     def ask_once(self) -> Callable[..., Any]:
         return cache(self.ask)
-
-    @property
-    def sweeper(self) -> SlurmSweeper:
-        return SlurmSweeper(self)
 
     def create(self, specs: Sequence[RunSpec], archives: Sequence[Path], secrets: Mapping[str, str]) -> None:
         for archive in archives:

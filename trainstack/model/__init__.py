@@ -1,0 +1,1 @@
+"""What is stored or passed between the layers: specs, records, locations, names and units."""

@@ -1,0 +1,194 @@
+"""A run as it is submitted and stored, and what a target says about it."""
+
+from typing import Any, Literal
+
+from msgspec import field
+
+from ..runner import LIVE
+from .stored import Stored
+
+State = Literal["queued", "starting", "running", "succeeded", "failed", "cancelled", "timed-out", "lost"]
+FAILED = ("failed", "timed-out", "lost")
+
+
+class CodeSpec(Stored, frozen=True):
+    url: str
+    ref: str | None
+    commit: str | None
+    snapshot: bool  # a folder as it stood, not a checkout
+    modified: bool  # the snapshot differs from the commit
+    digest: str
+    size: int
+
+    def __str__(self) -> str:
+        if self.commit is None:
+            return self.url
+        branch = f"{self.ref}, " if self.ref and not self.commit.startswith(self.ref) else ""
+        return f"{self.url} ({branch}{self.commit[:10]}{' with uncommitted work' if self.modified else ''})"
+
+
+class Placement(Stored, frozen=True):
+    """What a run uses of a platform."""
+
+    namespace: str
+    platform: str  # the scope of the stack that provides it
+    needs: tuple[str, ...]  # what the platform owns and may not remove under this run
+
+
+class JobSpec(Placement, frozen=True):
+    """On Batch."""
+
+    queue: str
+    vcpus: int
+    neurons: int
+    secrets: tuple[str, ...]  # the scopes of the stacks whose secrets it gets
+
+
+class PodSpec(Placement, frozen=True):
+    """On Kubernetes."""
+
+    claims: dict[str, str]  # by mount: data, checkpoints, cache, s3
+    service_account: str
+    secrets: tuple[str, ...]
+    own_secrets: tuple[str, ...]  # the platform's and the stack's, which need not exist
+    image_pull_secrets: tuple[str, ...]
+    helper_image: str
+    pool: str | None
+    node_selector: dict[str, str]
+    one_zone: bool
+    queue: str | None
+    priority_class: str | None
+    annotations: dict[str, str]  # that the cluster needs on pods
+    efa: int  # interfaces
+    copies: bool  # its record and metrics are copied to /s3
+
+
+class SlurmSpec(Stored, frozen=True):
+    options: tuple[str, ...]  # for sbatch
+    cpus: int
+    python: str
+    container: str | None
+
+
+class TrialSpec(Stored, frozen=True):
+    sweep: str
+    axes: dict[str, str]
+
+
+class PackagesSpec(Stored, frozen=True):
+    """What `run.requirements` asks for."""
+
+    file: str
+    digest: str  # of the file, and of all in the repo that it refers to
+    project: str  # the folder of the repo's own package
+    project_digest: str | None  # of what that package's build reads; None if it has no build
+
+
+class RunWarning(Stored, frozen=True):
+    """Something that a run left behind, skipped or did again. docs/troubleshooting.md lists the kinds."""
+
+    kind: str
+    text: str
+
+
+class RunSpec(Stored, frozen=True):
+    name: str
+    id: str
+    owner: str
+    stack: str
+    scope: str  # the stack that holds it, through renames and new logins
+    fingerprint: str
+    target: str
+    profile: str
+    profile_digest: str
+    code: CodeSpec | None
+    script: str | None
+    command: str | None
+    setup: str | None
+    config: str | None
+    device_config: str | None
+    framework: str
+    nodes: int
+    gpus: int
+    cpu: float
+    memory: int  # MiB
+    shm: int  # MiB
+    image: str
+    env: dict[str, str]
+    spot: bool
+    retries: int
+    grace: int
+    time_limit: int | None  # seconds over all attempts
+    limited_by: str | None
+    price_per_hour: float | None  # for all nodes
+    resume_from: str | None
+    idle_limit: int | None  # seconds; only a `trainstack shell` has one
+    pod: PodSpec | None = None
+    job: JobSpec | None = None
+    slurm: SlurmSpec | None = None
+    ray: str | None = None
+    trial: TrialSpec | None = None
+    instance_types: tuple[str, ...] = ()  # those that could hold it
+    # The runner has the defaults of these too, in runner.defaults.
+    args: tuple[str, ...] = ()
+    params: dict[str, str] = field(default_factory=dict)
+    param_style: str = "flags"
+    inputs: dict[str, str] = field(default_factory=dict)  # by id, the runs that its arguments name
+    packages: PackagesSpec | None = None
+    version: dict[str, str] = field(default_factory=dict)  # the variable that tells setuptools-scm
+    outputs: tuple[str, ...] = ()
+    resume_when: str | None = None
+    resume_args: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+    strict: bool = False
+    warnings: tuple[RunWarning, ...] = ()  # what was known at its launch
+    direct: bool = False  # see is_direct
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether it was launched without an update, and so is in no config and has no Pulumi resource."""
+        return self.direct or bool(self.idle_limit)
+
+    @property
+    def volume(self) -> str:
+        """The claim that holds its folder, where runs can have different ones."""
+        return self.pod.claims["checkpoints"] if self.pod else ""
+
+    @property
+    def placement(self) -> Placement | None:
+        return self.pod or self.job
+
+    @property
+    def sweep(self) -> str | None:
+        return self.trial.sweep if self.trial else None
+
+    @property
+    def commit(self) -> str | None:
+        return self.code.commit if self.code else None
+
+
+class Status(Stored, frozen=True):
+    spec: RunSpec
+    state: State
+    created: float
+    checkpoint_dir: str
+    reason: str = ""
+    cause: str = ""  # a fixed word for the reason; see trainstack.runs.advice
+    last_lines: tuple[str, ...] = ()
+    exit_code: int | None = None
+    ended: float | None = None
+    attempts: tuple[dict[str, Any], ...] = ()
+    loads: tuple[dict[str, Any], ...] = ()  # of a running Ray run's nodes
+    metrics: dict[str, Any] = field(default_factory=dict)
+    warnings: tuple[RunWarning, ...] = ()  # the runner's; trainstack.runs.outcome has them all
+    left: dict[str, dict[str, Any]] = field(default_factory=dict)  # what is in `checkpoints` and `files`
+    submitted: bool = True  # false between an interrupted `up` and its repeat
+    released: bool = False  # its stack has let go of it
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def live(self) -> bool:
+        return self.state in LIVE

@@ -1,0 +1,21 @@
+"""What each target states about itself, so that no other code need ask which one it is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+
+
+@dataclass(frozen=True)
+class Traits:
+    platform: bool = False  # `pulumi up` provisions one, which also keeps the secrets and has prices
+    namespaces: bool = False  # its platform can serve several teams, each with a quota
+    this_machine: bool = False  # runs share the launcher's files and Python
+    ignored: tuple[str, ...] = ()  # keys of a run that have no effect there
+    no_entry: str = ""  # where there is no `exec` or `shell`: why, and what to do instead
+    poll: float = 1.0  # seconds between two looks at a run
+    advice: Mapping[str, str] = field(default_factory=dict)  # by cause, where the usual next step is wrong
+
+
+def traits_of(target: str) -> Traits:
+    found: Traits = import_module(f"trainstack.targets.{target}").TRAITS
+    return found

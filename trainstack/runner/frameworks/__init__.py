@@ -1,0 +1,1 @@
+"""What a framework needs beyond a command that starts it."""

@@ -1,0 +1,49 @@
+"""The variables that tie a run's processes to its own Ray cluster, and to no other."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+from .. import files
+from ..attempt import Attempt
+from ..files import Json
+from ..hosts.base import Host
+
+
+def _token(host: Host) -> Path:
+    """Made by whichever node comes first, in a folder that only the run's user can enter."""
+    private = host.folder.private
+    private.mkdir(mode=0o700, exist_ok=True)
+    files.claim(private / "ray", {"token": os.urandom(32).hex()})
+    path, draft = private / "ray-token", files.scratch_name(private / "ray-token")
+    draft.write_text((files.read_claim(private / "ray") or {})["token"])
+    return draft.replace(path)
+
+
+def temp_folder(host: Host, attempt: Attempt) -> Path:
+    """Short, since it holds sockets; and the same on every node, since workers take the head's."""
+    import hashlib  # OpenSSL takes megabytes, which runs without Ray are spared
+
+    return Path(f"/tmp/ray-{hashlib.sha256(os.fsencode(attempt.path)).hexdigest()[:10]}")
+
+
+def variables(spec: Json, host: Host, attempt: Attempt) -> dict[str, str]:
+    head, root = attempt.contact(0), host.root(attempt)
+    packages = root.with_name(f"{root.name}.ray")
+    return {
+        "RAY_ADDRESS": f"{head['address']}:{head['port']}",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": str(_token(host)),
+        "RAY_TMPDIR": str(temp_folder(host, attempt)),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
+        "TRAINSTACK_ADDRESS": host.address,
+        "TRAINSTACK_CPUS": str(math.ceil(spec["cpu"])),
+        "TRAINSTACK_NUM_GPUS": str(spec["gpus"]),
+        "TRAINSTACK_MEMORY": str(spec["memory"]),
+        "TRAINSTACK_SHM": str(spec["shm"]),
+        "TRAINSTACK_RAY": spec["ray"] or "",
+        "TRAINSTACK_RAY_PACKAGES": str(packages),
+    }

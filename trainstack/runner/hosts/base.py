@@ -1,0 +1,154 @@
+"""What differs between the places where a runner runs."""
+
+from __future__ import annotations
+
+import os
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from .. import files
+from ..attempt import Attempt
+from ..files import Json
+from ..folder import RunFolder
+
+RUNS = Path("/checkpoints/runs")  # in a container
+MOUNTS = ("data", "checkpoints", "cache")  # likewise
+CACHES = {
+    "PIP_CACHE_DIR": "pip",
+    "UV_CACHE_DIR": "uv",
+    "HF_HUB_CACHE": "huggingface/hub",
+    "HF_DATASETS_CACHE": "huggingface/datasets",
+    "TORCH_HOME": "torch",
+}
+
+
+@dataclass
+class Host:
+    folder: RunFolder
+    rank: int
+    address: str
+    archive: Path | None
+    data: Path
+    work: Path
+    secrets: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    mounts: tuple[str, ...] = ()
+    any_rank: bool = False  # the scheduler gives workers no number, so each takes a free one
+    signals_all: bool = False  # the scheduler signals the script itself, and perhaps before the runner
+    stays: bool = False  # the scheduler starts no new runner for the next attempt, and ends no job
+    copies: bool = False  # whether `keep_copy` leads anywhere
+
+    @property
+    def visits(self) -> Path:
+        return self.work / "visits"
+
+    def root(self, attempt: Attempt) -> Path:
+        return self.work / f"node-{self.rank}.attempt-{attempt.number}"
+
+    def own_folder(self, attempt: Attempt) -> Path:
+        """Beside the code: the shell's marks, what `run.setup` left, and the Python environment."""
+        return self.work / f"node-{self.rank}.attempt-{attempt.number}.own"
+
+    @property
+    def keeps_work(self) -> bool:
+        """Whether the unpacked code outlives the attempt, as it does in the run folder."""
+        return self.work == self.folder.work
+
+    def environments(self) -> Path:
+        """Where Python environments are built and shared. Without a usable /cache, for this node alone."""
+        if self.keeps_work:
+            return self.folder.path.parent.parent / "environments"
+        return Path("/cache/trainstack/environments") if self.caches() else self.work / "environments"
+
+    def variables(self, attempt: Attempt) -> dict[str, str]:
+        return {
+            **self.env,
+            **self.secrets,
+            "TRAIN_ATTEMPT": str(attempt.number),
+            "TRAIN_DATA_DIR": str(self.data),
+            "TRAIN_CHECKPOINT_DIR": str(self.folder.checkpoints),
+            "TRAIN_METRICS_FILE": str(self.folder.metrics),
+        }
+
+    def caches(self) -> dict[str, str]:
+        """Only what tools download goes to the shared cache, and not HF_HOME, which holds a login."""
+        if "/cache" not in self.mounts:
+            return {}
+        probe = files.scratch_name(Path("/cache/probe"))
+        try:
+            files.write(probe, {}, flush=False)  # which renames, as these tools do and a bucket cannot
+            probe.unlink()
+        except OSError:
+            return {}
+        return {name: f"/cache/{folder}" for name, folder in CACHES.items()}
+
+    def holds(self, process: Path) -> bool:
+        """Whether a process in /proc is the run's."""
+        return f"TRAIN_RUN_NAME={self.folder.path.name}".encode() in (process / "environ").read_bytes().split(
+            b"\0"
+        )
+
+    def check(self) -> None:
+        """Raise OSError if a run must not start here."""
+        for mount in self.mounts:
+            if not os.path.ismount(mount):
+                raise OSError(f"no volume is mounted at {mount}, so what the run wrote there would be lost")
+        try:
+            ours = {"uid": self.launch_id()}
+        except OSError:
+            return
+        if ours["uid"]:
+            self.folder.path.mkdir(parents=True, exist_ok=True)
+            if not files.claim(self.folder.launch, ours) and files.read_claim(self.folder.launch) != ours:
+                raise OSError("it holds an earlier run of the same name; change run.attempt")
+
+    def launch_id(self) -> str | None:
+        """Tells launches apart. Once its record is deleted a name is free again, but its folder is there."""
+        return None
+
+    def end_job(self) -> None:
+        """Where the runner `stays`, free the machines of a run that has ended."""
+
+    def fetch_code(self) -> None:
+        """Put the archive in its place, if it is not there already."""
+
+    def mirrors(self) -> list[BinaryIO]:
+        """Where output goes besides the log file."""
+        return []
+
+    def cancelled(self) -> str | None:
+        """Why the run was stopped on purpose, if it was. It may ask a server, so call it sparingly."""
+        return self.folder.cancel_reason()
+
+    def publish(self, progress: Json) -> bool:
+        """Tell those who cannot read the run folder. False if that failed."""
+        return True
+
+    def ship_log(self) -> None:
+        """Likewise, with what is new in this node's log."""
+
+    def keep_copy(self, name: str, content: bytes) -> None:
+        """Put a file where it can be read when the platform is gone."""
+
+
+def home_host(folder: RunFolder, spec: Json, rank: int, address: str, secrets: dict[str, str]) -> Host:
+    """Where run folders, code and data lie side by side."""
+    home = folder.path.parent.parent
+    archive = home / "code" / f"{spec['code']['digest']}.tar.gz" if spec["code"] else None
+    return Host(folder, rank, address, archive, home / "data", folder.work, secrets)
+
+
+def instance_type() -> str | None:
+    """On EC2, the firmware says it, so no metadata service is asked."""
+    firmware = Path("/sys/devices/virtual/dmi/id")
+    try:
+        on_ec2 = (firmware / "sys_vendor").read_text().strip() == "Amazon EC2"
+        return (firmware / "product_name").read_text().strip() if on_ec2 else None
+    except OSError:
+        return None
+
+
+def complain(message: str) -> None:
+    print(f"trainstack: {message}", file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""The runner in an AWS Batch job."""

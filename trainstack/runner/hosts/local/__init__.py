@@ -1,0 +1,1 @@
+"""The runner on the launcher's own machine."""

@@ -1,0 +1,42 @@
+"""Stands where a scheduler would on the local target: starts a run's nodes, again if they ask."""
+
+from __future__ import annotations
+
+import signal
+import subprocess
+import sys
+
+from ...files import Json
+from ...folder import RunFolder
+from ...processes import children
+
+
+def supervise(folder: RunFolder, lock: int) -> None:
+    """The nodes inherit `lock`, so the run reads as live for as long as any runner is."""
+    spec = folder.spec()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: folder.cancel_request.touch())
+    children.adopt_orphans()
+    while True:
+        attempt = folder.current()
+        if attempt.verdict():
+            break
+        codes = _run_nodes(folder, spec, lock)
+        if attempt.verdict():
+            continue
+        if all(code > 128 for code in codes) and attempt.members():
+            folder.close_abandoned(attempt, spec["retries"])
+        else:
+            folder.end("failed", f"the runner itself failed; see {folder.runner_log}")
+    folder.save()
+
+
+def _run_nodes(folder: RunFolder, spec: Json, lock: int) -> list[int]:
+    own = children.Children()
+    start = [sys.executable, "-I", str(folder.runner), "local", str(folder.path)]
+    nodes = [subprocess.Popen([*start, str(rank)], pass_fds=[lock]) for rank in range(spec["nodes"])]
+    while not all(node.pid in own.exit_codes for node in nodes):
+        own.pause(1)
+        own.reap()
+    own.stop(spec["grace"])  # the scripts of runners that were killed
+    return [own.exit_codes[node.pid] for node in nodes]

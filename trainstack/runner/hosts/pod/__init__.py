@@ -1,0 +1,1 @@
+"""The runner in a Kubernetes pod."""

@@ -1,0 +1,116 @@
+"""A Kubernetes pod as the runner's host. It copies the run's progress to the run's record."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+from ...files import Json
+from ...folder import RunFolder
+from ..base import RUNS, Host, complain
+from .api import RefusalError, call, record_name
+
+BOOTSTRAP = Path("/trainstack/bootstrap")
+SECRETS = Path("/trainstack/secrets")
+WORK = Path("/trainstack/work")
+COPIES = Path("/s3/.trainstack/runs")
+ARCHIVES = Path("/checkpoints/.trainstack/code")
+
+JOB_DELETED = "its job was deleted"
+RESULT_TRIES = 4  # against an API server that refuses, or that this pod has never reached
+OUTAGE_LIMIT = 1800.0
+
+
+def _mounted_secrets() -> dict[str, str]:
+    """One numbered folder per Secret, one file per key. Later Secrets win."""
+    found = {}
+    for folder in sorted(SECRETS.glob("*"), key=lambda path: int(path.name)):
+        for path in folder.iterdir():
+            value = path.read_bytes() if path.name.isidentifier() else b"\0"
+            if b"\0" not in value:
+                found[path.name] = os.fsdecode(value)
+    return found
+
+
+class Pod(Host):
+    _reached = False
+
+    def __init__(self, spec: Json) -> None:
+        archive = BOOTSTRAP / "code.tar.gz"
+        if spec["code"] and not archive.exists():
+            archive = ARCHIVES / f"{spec['code']['digest']}.tar.gz"
+        super().__init__(
+            folder=RunFolder(RUNS / spec["name"]),
+            rank=int(os.environ["TRAINSTACK_NODE_RANK"]),
+            address=os.environ["TRAINSTACK_NODE_ADDRESS"],
+            archive=archive if spec["code"] else None,
+            data=Path("/data"),
+            work=WORK,
+            secrets=_mounted_secrets(),
+            mounts=tuple(f"/{name}" for name in spec["pod"]["claims"]),
+            copies=spec["pod"]["copies"],
+        )
+        namespace = f"namespaces/{spec['pod']['namespace']}"
+        self._record = f"/api/v1/{namespace}/configmaps/{record_name(spec['name'])}"
+        self._job = f"/apis/trainer.kubeflow.org/v1alpha1/{namespace}/trainjobs/{spec['name']}"
+        if spec["framework"] == "ray":
+            self._job = f"/apis/ray.io/v1/{namespace}/rayjobs/{spec['name']}"
+            self.any_rank, self.stays = self.rank > 0, True
+            os.environ.pop("BASH_ENV", None)  # it is for KubeRay's init container
+
+    def end_job(self) -> None:
+        """KubeRay would start a Ray run's pods again for ever, so its runners remove it when it has ended."""
+        try:
+            call("DELETE", f"{self._job}?propagationPolicy=Background")
+        except OSError as error:
+            complain(f"cannot delete the RayJob: {error}")
+
+    def launch_id(self) -> str | None:
+        record = call("GET", self._record)
+        return record["metadata"]["uid"] if record else None
+
+    def keep_copy(self, name: str, content: bytes) -> None:
+        folder = COPIES / self.folder.path.name
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+    def holds(self, process: Path) -> bool:
+        return True
+
+    def mirrors(self) -> list[BinaryIO]:
+        return [sys.stdout.buffer]
+
+    def cancelled(self) -> str | None:
+        try:
+            job = call("GET", self._job)
+            reason: str | None = (call("GET", self._record) or {}).get("data", {}).get("cancelled")
+        except OSError as error:
+            complain(f"cannot ask the API server whether this run was cancelled: {error}")
+            return None
+        return reason or (JOB_DELETED if job is None or job["metadata"].get("deletionTimestamp") else None)
+
+    def publish(self, progress: Json) -> bool:
+        """The result waits for an API server that has gone away, as until then no node is freed anyway."""
+        tries, give_up = RESULT_TRIES if "ended" in progress else 0, time.monotonic() + OUTAGE_LIMIT
+        while True:
+            try:
+                call("PATCH", self._record, {"data": {"progress": json.dumps(progress)}})
+            except OSError as error:
+                complain(f"cannot update the run's record: {error}")
+                if isinstance(error, RefusalError) or not self._reached:
+                    tries -= 1
+                if tries <= 0 or time.monotonic() > give_up:
+                    return False
+                time.sleep(2)
+            else:
+                self._reached = True
+                return True
+
+
+def find_host(words: list[str]) -> tuple[Json, Host]:
+    spec = json.loads((BOOTSTRAP / "spec.json").read_bytes())
+    return spec, Pod(spec)

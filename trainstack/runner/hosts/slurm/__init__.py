@@ -1,0 +1,1 @@
+"""The runner in a Slurm job, and on the login node."""

@@ -1,0 +1,143 @@
+"""The runner in a Slurm job: the batch step that starts the nodes and requeues, and each node's host."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from ... import files
+from ...files import Json
+from ...folder import RunFolder
+from ..base import Host, complain, home_host
+from .squeue import OUTAGE
+
+STOPPED = "Slurm is stopping the job"
+
+
+def find_host(words: list[str]) -> tuple[Json, Host]:
+    """A rank of "-" is the one that srun gives."""
+    folder, given = RunFolder(Path(words.pop(0))), words.pop(0)
+    spec, rank = folder.spec(), int(os.environ["SLURM_PROCID"] if given == "-" else given)
+    address = socket.gethostbyname(socket.gethostname())
+    if address.startswith("127.") and spec["nodes"] > 1:  # Debian gives a machine's own name such a one
+        address = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    host = home_host(folder, spec, rank, address, files.read(folder.secrets) or {})
+    host.signals_all = True
+    return spec, host
+
+
+def python_in(folder: RunFolder, spec: Json) -> list[str]:
+    """The command that starts the job's Python: the cluster's, or the image's. srun itself starts Pyxis."""
+    slurm, home, image = spec["slurm"], str(folder.path.parent.parent), spec["image"]
+    if slurm["container"] == "apptainer":
+        source = image if image.startswith("/") or "://" in image else f"docker://{image}"
+        return ["apptainer", "exec", *["--nv"] * bool(spec["gpus"]), "--bind", home, source, "python3"]
+    return ["python3" if slurm["container"] else slurm["python"]]
+
+
+def step(folder: RunFolder, spec: Json, options: list[str], words: list[str]) -> list[str]:
+    """The command that runs the runner on the allocation's nodes, in the run's container if it has one."""
+    if spec["slurm"]["container"] == "pyxis":
+        home = folder.path.parent.parent
+        options = [*options, f"--container-image={spec['image']}", f"--container-mounts={home}:{home}"]
+    return ["srun", "--export=ALL", *options, *python_in(folder, spec), "-I", str(folder.runner), *words]
+
+
+def enter(folder: RunFolder, spec: Json, job: str, rank: str, command: list[str]) -> NoReturn:
+    node = folder.current().contact(int(rank)).get("node")
+    options = [
+        f"--jobid={job}",
+        "--overlap",
+        "--quiet",
+        "--nodes=1",
+        "--ntasks=1",
+        *([f"--nodelist={node}"] if node else []),
+    ]
+    options += ["--pty"] if os.isatty(0) and os.isatty(1) else []
+    os.execvp("srun", step(folder, spec, options, ["exec", "slurm", str(folder.path), rank, *command]))
+
+
+def become_trial(array: Path) -> NoReturn:
+    """Goes on as the batch step of one trial, with that trial's runner and log."""
+    name = (files.read(array / "trials.json") or {})["names"][int(os.environ["SLURM_ARRAY_TASK_ID"])]
+    folder = RunFolder(array.parent.parent / "runs" / name)
+    log = os.open(folder.runner_log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.execv(sys.executable, [sys.executable, "-I", str(folder.runner), "sbatch", str(folder.path)])
+
+
+def _own_id() -> str:
+    """The last task of an array has the array's own id, which would mean all of them."""
+    array, task = (os.environ.get(f"SLURM_ARRAY_{part}_ID") for part in ("JOB", "TASK"))
+    return f"{array}_{task}" if array else os.environ["SLURM_JOB_ID"]
+
+
+def _ask_controller(*command: str) -> subprocess.CompletedProcess[str]:
+    """Waits out an outage of slurmctld, during which nobody else could have these nodes."""
+    while True:
+        done = subprocess.run(command, capture_output=True, text=True)
+        if not (done.returncode and OUTAGE.search(done.stderr)):
+            return done
+        time.sleep(2)
+
+
+def _is_running() -> bool:
+    """False once Slurm has begun to end the job. Requeueing it then would undo an scancel."""
+    done = _ask_controller("squeue", "--noheader", f"--jobs={_own_id()}", "--format=%T")
+    return done.stdout.strip() == "RUNNING"
+
+
+def _requeue(folder: RunFolder) -> None:
+    done = _ask_controller("scontrol", "requeue", _own_id())
+    if done.returncode > 0:
+        folder.end("failed", f"it was interrupted, and Slurm would not requeue it: {done.stderr.strip()}")
+
+
+def _start_nodes(folder: RunFolder, spec: Json) -> str:
+    """Returns, once they have ended, what was added to the runner's log."""
+    options = [f"--ntasks={spec['nodes']}", "--ntasks-per-node=1", "--kill-on-bad-exit=0", "--wait=0"]
+    options.append(f"--cpus-per-task={spec['slurm']['cpus']}")
+    with folder.runner_log.open(errors="replace") as log:
+        log.seek(0, os.SEEK_END)
+        command = step(folder, spec, options, ["slurm", str(folder.path), "-"])
+        subprocess.run(command, stdin=subprocess.DEVNULL)
+        return log.read().strip()
+
+
+def _run_attempts(folder: RunFolder, spec: Json) -> None:
+    """A script's own failure is retried on the same nodes. An interruption goes back into the queue."""
+    while not folder.current().verdict():
+        before = len(folder.history())
+        said = _start_nodes(folder, spec)
+        history = folder.history()
+        if history and history[-1]["state"] == "running":
+            folder.close_abandoned(folder.attempts()[-1], spec["retries"])
+        elif len(history) == before and not folder.current().verdict():
+            if not _is_running():
+                return
+            if not OUTAGE.search(said):
+                folder.end("failed", f"its nodes did not start: {said[-400:]}")
+            continue
+        if not folder.current().verdict() and folder.history()[-1]["state"] == "interrupted":
+            with contextlib.suppress(OSError):
+                folder.save()
+            if _is_running():
+                _requeue(folder)
+            return
+
+
+def run_batch_step(folder: RunFolder, spec: Json) -> int:
+    signal.signal(signal.SIGTERM, lambda *_: complain(STOPPED))  # the nodes get it too
+    signal.signal(signal.SIGUSR1, lambda *_: folder.current().interrupt("it reached Slurm's time limit"))
+    _run_attempts(folder, spec)
+    if folder.current().verdict():
+        folder.secrets.unlink(missing_ok=True)
+    return 0 if folder.save()["state"] == "succeeded" else 1

@@ -1,0 +1,54 @@
+"""Builds runs' environments on a Slurm login node, since compute nodes may have no internet."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+
+from ... import files
+from ...files import Json
+from ...folder import RunFolder
+from ...output import Log, Redactor
+from ...packages import request
+from ...script import causes
+from ..base import home_host
+from .host import python_in
+
+
+def _build(folder: RunFolder, spec: Json) -> bool:
+    """Its output goes into the run's log, as that of an attempt 0."""
+    secrets = files.read(folder.secrets) or {}
+    env = {**spec["version"], **os.environ, **spec["env"], **secrets}
+    env[request.VARIABLE] = request.request_for(spec, home_host(folder, spec, 0, "", secrets))
+    command = [*python_in(folder, {**spec, "gpus": 0}), "-I", str(folder.runner), "packages"]
+    with folder.log(0, 0).open("wb", buffering=0) as file:
+        log, pipe = Log([file], Redactor(secrets.values())), subprocess.PIPE
+        try:
+            process = subprocess.Popen(
+                command, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.STDOUT
+            )
+        except OSError as error:  # as where only compute nodes have Apptainer
+            log.say(f"the job will build its environment itself, as the login node cannot: {error}")
+            return True
+        with process:
+            assert process.stdout
+            log.copy(process.stdout.fileno())
+    return process.returncode == 0
+
+
+def prepare(folders: list[RunFolder]) -> list[str]:
+    """Ends the runs whose environment cannot be built, and returns their names."""
+    failed, results = [], {}
+    for folder in folders:
+        spec = folder.spec()
+        if not spec.get("packages") or spec["slurm"]["container"] == "pyxis" or folder.attempts():
+            continue
+        alike = (*spec["packages"].values(), spec["image"], spec["slurm"]["container"])
+        if alike not in results:
+            results[alike] = None if _build(folder, spec) else causes.diagnose(folder.log(0, 0))
+        if found := results[alike]:
+            failure = causes.explain(request.failure(spec, " on the login node"), found)
+            folder.end("failed", exit_code=1, **failure)
+            folder.secrets.unlink(missing_ok=True)
+            failed.append(folder.path.name)
+    return failed

@@ -1,0 +1,1 @@
+"""Finding, signalling and reaping a script's processes."""

@@ -1,0 +1,140 @@
+"""Gets a signal to the trainer, and keeps what is around it from cutting its save short.
+
+A trainer is a process that handles the signal, and is no shell, launcher or worker of another trainer.
+Signalling the whole group instead would end its data loader's workers, the `tee` behind it, and
+torchrun, which in turn kills each of its workers' groups.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+
+from . import table
+from .table import Process
+
+DRAIN = 2.0  # seconds for the reader of a pipe to end by itself, once its writers have
+BREATH = 0.02  # how long a paused torchrun runs at a time
+
+
+def send(pid: int, number: int) -> bool:
+    """Signal a process, or the group `-pid`. False if it is gone."""
+    try:
+        os.kill(pid, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def _script(session: int | None) -> list[Process]:
+    """The tops of the script's trees, less data loaders and daemons. Without a session, of all trees."""
+    tops = [top for top in table.snapshot() if session in (None, top.session)]
+    for process in (member for top in tops for member in top.family()):
+        # A launcher, or `setsid`, gives what the script waits for a session of its own.
+        waited_for = process.is_launcher or process.is_shell
+        process.children = [
+            child
+            for child in process.children
+            if not child.is_data_loader and (child.session == process.session or waited_for)
+        ]
+    return tops
+
+
+def _trainers(process: Process, number: int) -> Iterator[Process]:
+    """A trainer's forks have its handler only because they inherited it."""
+    is_trainer = process.catches(number) and not (process.is_shell or process.is_launcher)
+    if is_trainer:
+        yield process
+    for child in process.children:
+        if not (is_trainer and child.is_fork):
+            yield from _trainers(child, number)
+
+
+def pass_on(number: int, session: int) -> bool:
+    """Send a signal such as SIGUSR1 to those that handle it. False if none does."""
+    if not table.available():
+        return send(-session, number)
+    tops = _script(session)
+    shells = [one for top in tops for one in top.family() if one.is_shell and one.catches(number)]
+    handlers = [one for top in tops for one in _trainers(top, number)]
+    handlers += [one for one in shells if one.traps(number)]
+    for process in handlers or shells:
+        send(process.pid, number)
+    return bool(handlers or shells)
+
+
+class Stop:
+    """Ends the processes that exist now with SIGTERM: the trainers first, then the rest from the inside out.
+
+    Whatever waits for a process is paused until that has ended, so it starts no next command, runs no
+    EXIT trap too early, and kills no other rank. A shell with a trap for SIGTERM is left to decide.
+    """
+
+    def __init__(self, session: int | None) -> None:
+        tops = _script(session)
+        self._live = [member for top in tops for member in top.family()]
+        self._trainers = [one for top in tops for one in _trainers(top, signal.SIGTERM)]
+        self._writers = {
+            reader: [one for one in self._live if reader.files.get("0") in one.output_pipes]
+            for reader in self._live
+        }
+        self._drained: dict[Process, float] = {}
+        self._paused: set[Process] = set()
+        self._told: set[Process] = set()
+        self._tell([*self._trainers, *(one for one in self._live if one.traps(signal.SIGTERM))])
+
+    def _relays_output(self, process: Process) -> bool:
+        """Pausing a program that copies its child's output would block the child."""
+        pipes = {pipe for child in process.children for pipe in child.output_pipes} - process.output_pipes
+        return not process.is_shell and not pipes.isdisjoint(process.files.values())
+
+    def _tell(self, processes: list[Process]) -> None:
+        self._told.update(processes)
+        above = {one for process in processes for one in process.ancestors()} - self._told - self._paused
+        for one in self._live:
+            if one in above and not self._relays_output(one):
+                self._paused.add(one)
+                send(one.pid, signal.SIGSTOP)
+        for process in processes:
+            send(process.pid, signal.SIGTERM)
+            send(process.pid, signal.SIGCONT)
+            self._paused.discard(process)
+
+    def _is_due(self, process: Process, live: set[Process]) -> bool:
+        """Whether nothing is left that it waits for, or whose output it has yet to pass on."""
+        beneath = (one for one in process.family() if one is not process and one in live)
+        if any(not one.ignores(signal.SIGTERM) and process not in self._writers[one] for one in beneath):
+            return False
+        if any(writer in live for writer in self._writers[process]):
+            return False
+        now = time.monotonic()
+        return not self._writers[process] or now - self._drained.setdefault(process, now) > DRAIN
+
+    def _serve_torchruns_store(self, live: set[Process]) -> None:
+        """Ranks may need that store to save. Once one has failed, torchrun would kill the rest."""
+        for process in self._paused & live:
+            if not (process.is_torchrun and process.has_requests_now()):
+                continue
+            workers = process.children
+            if any(one.is_alive_now() for one in workers) and not any(
+                one.has_failed_now() for one in workers
+            ):
+                send(process.pid, signal.SIGCONT)
+                time.sleep(BREATH)
+                send(process.pid, signal.SIGSTOP)
+
+    def step(self) -> bool:
+        """Signal those whose turn has come. False once none is left."""
+        self._live = [one for one in self._live if one.is_alive_now()]
+        live = set(self._live)
+        if live.isdisjoint(self._trainers):
+            self._tell([one for one in self._live if one not in self._told and self._is_due(one, live)])
+        else:
+            self._serve_torchruns_store(live)
+        return bool(live)
+
+    def release_shells(self) -> None:
+        """When the time is nearly up, let paused shells run their traps, though the trainer is not done."""
+        self._tell([one for one in self._live if one in self._paused and one.is_shell])

@@ -1,0 +1,1 @@
+"""One node's script: its code, arguments, environment, shell, outputs and failure."""

@@ -1,0 +1,204 @@
+"""Why a script failed, from what only its own node can see."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from .. import logs
+from ..files import Json
+
+SEARCHED_LINES = 200  # at the log's end, in which any sign counts
+SEARCH_TIME = 3.0  # seconds for a search of the whole log, from its end
+MOST_TRACEBACKS = 1000
+BLOCK = 1 << 20
+LINE = 1000
+WINDOW = 1 << 16
+KEPT_LINES = 10
+KEPT_WIDTH = 200
+OOM_COUNTERS = (Path("/sys/fs/cgroup/memory.events"), Path("/sys/fs/cgroup/memory/memory.oom_control"))
+SIGNS = {
+    "ray-failed": r"^trainstack: Ray failed",
+    "cuda-out-of-memory": r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED"
+    r"|OOM when allocating tensor|RESOURCE_EXHAUSTED: Out of memory",
+    "shared-memory": r"(insufficient|out of) shared memory"
+    r"|unable to (write to file </torch_|allocate shared mem)"
+    r"|Error while creating shared memory segment|/dev/shm.*No space left|No space left.*/dev/shm",
+    "out-of-memory": r"^MemoryError|DefaultCPUAllocator: can't allocate memory|std::bad_alloc",
+    "disk-full": r"No space left on device|Disk quota exceeded",
+}
+# Every sign holds one of these, which are far quicker to look for.
+SIGN_WORDS = (
+    b" memory",
+    b"MemoryError",
+    b"_MEMORY",
+    b"_ALLOC_",
+    b"OOM when",
+    b"unable to",
+    b"bad_alloc",
+    b"No space",
+    b"Disk quota",
+)
+PHRASES = {
+    "ray-failed": "Ray failed",
+    "cuda-out-of-memory": "a GPU ran out of memory",
+    "shared-memory": "shared memory ran out",
+    "out-of-memory": "it ran out of memory",
+    "disk-full": "a disk was full",
+}
+TRACEBACK = b"Traceback (most recent call last):"
+RANK_PREFIX = re.compile(r"\[(rank|default)\d+\]: ?")
+ERROR_LINE = re.compile(r"[\w.]*(Error|Exception)\b")
+TORCHRUN_ERROR = re.compile(r"torch\.distributed\.elastic\.\S*(ChildFailedError|SignalException)")
+TORCHRUN_LOG = re.compile(r"[IWE]\d{4} [\d:.]+ .*torch/distributed/|(ERROR|WARNING):torch\.distributed\.")
+# What a rank says when another has failed first.
+ECHO = re.compile(
+    r"Connection (closed|reset) by peer|remote process exited|ncclRemoteError|Broken pipe"
+    r"|Dist(Network|Store)Error|killed by signal: Terminated|^KeyboardInterrupt|Failed to recv, got 0 bytes"
+)
+
+
+class Traceback(NamedTuple):
+    offset: int
+    lines: list[str]  # up to the one that names the exception
+
+    @property
+    def error(self) -> str:
+        return RANK_PREFIX.sub("", self.lines[-1])
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has ended in this container for lack of memory."""
+    for path in OOM_COUNTERS:
+        with contextlib.suppress(OSError):
+            match = re.search(r"(?m)^oom_kill (\d+)", path.read_text())
+            return int(match[1]) if match else 0
+    return 0
+
+
+def _lines(data: bytes) -> list[str]:
+    """A progress bar's line counts as it was last drawn."""
+    lines = (line.rstrip().rpartition("\r")[2] for line in logs.plain(data).split("\n"))
+    return [line for line in lines if line]
+
+
+def _sign(line: str) -> str | None:
+    ends = RANK_PREFIX.sub("", f"{line[:LINE]} {line[LINE:][-LINE:]}")
+    return next((cause for cause in SIGNS if re.search(SIGNS[cause], ends)), None)
+
+
+def _read(log: BinaryIO, start: int, end: int) -> bytes:
+    log.seek(max(0, start))
+    return log.read(end - max(0, start))
+
+
+def _lines_with(log: BinaryIO, words: Iterable[bytes]) -> Iterator[int]:
+    """Where each line that holds one of the words starts, the last first, until the time is up."""
+    give_up = time.monotonic() + SEARCH_TIME
+    for end in range(log.seek(0, os.SEEK_END), 0, -BLOCK):
+        start, found = max(0, end - BLOCK - LINE), set()
+        block = _read(log, start, end)
+        for word in words:
+            at = block.find(word)
+            while at >= 0:
+                found.add(max(block.rfind(b"\n", max(0, at - LINE), at) + 1, at - LINE))
+                at = block.find(word, at + 1)
+        for offset in sorted(found, reverse=True):
+            if time.monotonic() > give_up:
+                return
+            yield start + offset
+        if time.monotonic() > give_up:
+            return
+
+
+def _traceback(log: BinaryIO, offset: int) -> Traceback | None:
+    """Ranks that print at once mix their lines, which torch tells apart by a prefix."""
+    lines = _lines(_read(log, offset, offset + WINDOW))
+    prefix = RANK_PREFIX.search("".join(lines[:1]))
+    lines = [line for line in lines if not prefix or prefix[0].rstrip() in line]
+    for count, line in enumerate(lines[1:], 2):
+        if re.match(r"[A-Za-z_][\w.]*(:|$)", RANK_PREFIX.sub("", line)):
+            return Traceback(offset, lines[:count])
+    return None
+
+
+def _earlier_sign(log: BinaryIO, own: Traceback | None, several: bool) -> tuple[str | None, list[str]]:
+    """A sign that more output has followed, and the lines up to it.
+
+    A single process may have got over it, so there it must be the last exception. Among several, an
+    exception counts wherever it is, and other text if no exception of the script's own follows.
+    """
+    for offset in _lines_with(log, SIGN_WORDS):
+        line = "".join(_lines(_read(log, offset, offset + 2 * LINE))[:1])
+        raised, is_last = bool(ERROR_LINE.match(RANK_PREFIX.sub("", line))), not own or own.offset < offset
+        if ((raised or is_last) if several else (raised and is_last)) and _sign(line):
+            return _sign(line), [*_lines(_read(log, offset - 4 * LINE, offset)), line]
+    return None, []
+
+
+def _before_report(log: BinaryIO, report: int, ending: list[str]) -> list[str]:
+    """The script's last lines before torchrun's report, and from that only the signal which killed it."""
+    lines = [line for line in _lines(_read(log, report - WINDOW, report)) if not TORCHRUN_LOG.match(line)]
+    return lines + re.findall(r"traceback\s*: (Signal .*)", "\n".join(ending))[-1:]
+
+
+def _search(log: BinaryIO) -> tuple[str | None, list[str], bool]:
+    size = log.seek(0, os.SEEK_END)
+    ending = _lines(_read(log, size - WINDOW, size))[-SEARCHED_LINES:]
+    starts = itertools.islice(_lines_with(log, [TRACEBACK]), MOST_TRACEBACKS)
+    found = [one for one in (_traceback(log, start) for start in starts) if one]
+    report = next((one for one in found if TORCHRUN_ERROR.match(one.error)), None)
+    users = [one for one in found if not TORCHRUN_ERROR.match(one.error)]
+    own = next((one for one in users if not ECHO.search(one.error)), None)
+    several = bool(report) or any(RANK_PREFIX.search(one.lines[0]) for one in users)
+    near = set(map(_sign, ending))
+    cause, lines = next((one for one in SIGNS if one in near), None), ending
+    if not cause:
+        cause, earlier = _earlier_sign(log, own, several)
+        lines = earlier or lines
+    telling = next((one for one in users if _sign(one.error) == cause), None) if cause else own
+    if several and telling:
+        lines = telling.lines
+    elif report and lines is ending:
+        lines = _before_report(log, report.offset, ending)
+    return cause, lines, bool(cause or own)
+
+
+def diagnose(log: Path) -> Json:
+    """From one node's log of one attempt: a cause, and the lines that show it.
+
+    `telling` says whether there is a cause or an exception that is more than another rank's echo.
+    """
+    try:
+        with log.open("rb") as file:
+            cause, lines, telling = _search(file)
+    except OSError:
+        cause, lines, telling = None, [], False
+    return {
+        "cause": cause,
+        "last_lines": [line[:KEPT_WIDTH] for line in lines[-KEPT_LINES:]],
+        "telling": telling,
+    }
+
+
+def explain(failure: Json, found: Json) -> Json:
+    """Adds what `diagnose` found to a failure. A failed build keeps its cause, unless room ran out."""
+    cause = found["cause"] or failure.get("cause") or "script-failed"
+    reason = f"{PHRASES[cause]}, and {failure['reason']}" if cause in PHRASES else failure["reason"]
+    return {**failure, "cause": cause, "reason": reason, "last_lines": found["last_lines"]}
+
+
+def first_failure(result: Json, outcomes: dict[int, Json]) -> Json:
+    """The node that exits first may only have lost its connection to the one that has the real error."""
+    told = {rank: one["found"] for rank, one in outcomes.items() if one.get("found", {}).get("telling")}
+    is_echo = result["state"] == "failed" and result.get("cause") == "script-failed"
+    if is_echo and told and not result.get("found", {}).get("telling"):
+        rank = min(told)
+        result = explain({**result, "reason": f"the script failed on node {rank}"}, told[rank])
+    return {key: value for key, value in result.items() if key != "found"}

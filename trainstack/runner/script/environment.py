@@ -1,0 +1,100 @@
+"""Turns a run's spec into the unpacked code and the environment of its script."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tarfile
+from pathlib import Path
+
+from .. import CODE_TIME
+from ..attempt import Attempt
+from ..files import Json
+from ..frameworks import ray_settings
+from ..hosts.base import Host
+
+# What the runner sets. A run's own environment may not.
+VARIABLES = (
+    "DEVICE_CONFIG",
+    "JOB_CONFIG",
+    "TRAIN_ATTEMPT",
+    "TRAIN_CHECKPOINT_DIR",
+    "TRAIN_CONFIG_REL",
+    "TRAIN_DATA_DIR",
+    "TRAIN_DEVICE_CONFIG_REL",
+    "TRAIN_GIT_COMMIT",
+    "TRAIN_GIT_REF",
+    "TRAIN_GIT_URL",
+    "TRAIN_METRICS_FILE",
+    "TRAIN_NODE_RANK",
+    "TRAIN_NUM_NODES",
+    "TRAIN_REPO_ROOT",
+    "TRAIN_RUN_NAME",
+    "TRAIN_SCRIPT_REL",
+)
+
+
+def unpack(archive: Path | None, root: Path) -> None:
+    root.mkdir(parents=True, exist_ok=True)
+    if archive is None:
+        return
+    with tarfile.open(archive, "r|gz") as tar:
+        # The launcher wrote it, and a repo may hold links to absolute paths such as /data.
+        tar.extraction_filter = lambda member, _: member
+        for member in tar:
+            member.uid, member.gid = os.geteuid(), os.getegid()
+            tar.extract(member, root)
+            if member.issym():
+                os.utime(root / member.name, (CODE_TIME, CODE_TIME), follow_symlinks=False)
+
+
+def bundle_path() -> str:
+    """The zip file that this runner came in."""
+    return str(Path(__file__).parents[2])
+
+
+def environment(spec: Json, host: Host, attempt: Attempt) -> dict[str, str]:
+    """The runner's environment, then torchrun's settings, the run's own, and ours over all."""
+    root, rank, leader = host.root(attempt), host.rank, attempt.contact(0)
+    code = spec["code"] or {}
+    env = {
+        "PYTHONUNBUFFERED": "1",
+        **host.caches(),
+        **spec["version"],
+        **{k: v for k, v in os.environ.items() if k not in VARIABLES},
+    }
+    env.update(
+        PET_NNODES=str(spec["nodes"]),
+        PET_NODE_RANK=str(rank),
+        PET_NPROC_PER_NODE=str(max(1, spec["gpus"])),
+        PET_MASTER_ADDR=leader["address"],
+        PET_MASTER_PORT=str(leader["port"]),
+    )
+    env.update(spec["env"])
+    env.update(host.variables(attempt))
+    if spec["framework"] == "ray":
+        env.pop("RAY_AUTH_TOKEN", None)
+        env.update(ray_settings.variables(spec, host, attempt))
+    if spec["packages"]:
+        venv = host.own_folder(attempt) / "venv"
+        programs = [str(venv / part) for part in ("bin", "project/bin", "shared/bin")]
+        env.update(VIRTUAL_ENV=str(venv), PATH=os.pathsep.join([*programs, env.get("PATH", os.defpath)]))
+    env.update(
+        TRAINSTACK_PYTHON=sys.executable,
+        TRAINSTACK_RUNNER=bundle_path(),
+        TRAIN_REPO_ROOT=str(root),
+        TRAIN_GIT_URL=code.get("url") or "",
+        TRAIN_GIT_REF=code.get("ref") or "",
+        TRAIN_GIT_COMMIT=code.get("commit") or "",
+        TRAIN_SCRIPT_REL=spec["script"] or "",
+        TRAIN_CONFIG_REL=spec["config"] or "",
+        TRAIN_RUN_NAME=spec["name"],
+        TRAIN_NODE_RANK=str(rank),
+        TRAIN_NUM_NODES=str(spec["nodes"]),
+    )
+    if spec["config"]:
+        env["JOB_CONFIG"] = str(root / spec["config"])
+    if spec["device_config"]:
+        env["DEVICE_CONFIG"] = str(root / spec["device_config"])
+        env["TRAIN_DEVICE_CONFIG_REL"] = spec["device_config"]
+    return env

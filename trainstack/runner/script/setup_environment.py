@@ -1,0 +1,76 @@
+"""Keeps what `run.setup` changed in the environment, so that `exec` and `shell` need not run it again."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+from .. import files
+
+HIGH_DESCRIPTOR = 100  # out of the way of those that scripts open by number
+NOT_SETUPS = ("PWD", "OLDPWD", "SHLVL", "_", "TERM")
+FILE = "environment.json"
+
+
+def _mark(name: str) -> str:
+    """What stands for a secret's value in the file. No variable can hold a NUL."""
+    return f"\0{name}\0"
+
+
+def _hidden(value: str, secrets: Mapping[str, str]) -> str:
+    for name in sorted(secrets, key=lambda name: -len(secrets[name])):
+        if secrets[name]:
+            parts = value.split("\0")  # every second one is a secret's name already
+            parts[::2] = [part.replace(secrets[name], _mark(name)) for part in parts[::2]]
+            value = "\0".join(parts)
+    return value
+
+
+def listen(folder: Path, before: Mapping[str, str], secrets: Mapping[str, str]) -> int:
+    """Returns a pipe's descriptor, to which the shell writes `env -0` and one more NUL. Close it then."""
+    source, low = os.pipe()
+    sink = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR)
+    os.close(low)
+
+    def receive() -> None:
+        data = b"\0"
+        with contextlib.suppress(OSError), open(source, "rb", buffering=0) as pipe:
+            while not data.endswith(b"\0\0"):
+                chunk = pipe.read(1 << 16)
+                if not chunk:
+                    return
+                data += chunk
+            pairs = (os.fsdecode(entry).partition("=") for entry in data.split(b"\0") if entry)
+            after = {name: value for name, _, value in pairs} or before  # if `env` has no -0
+            changes = {
+                name: _hidden(after[name], secrets) if name in after else None
+                for name in {*before, *after}.difference(NOT_SETUPS)
+                if before.get(name) != after.get(name)
+            }
+            files.write(folder / FILE, changes, flush=False)
+
+    threading.Thread(target=receive, daemon=True).start()
+    return sink
+
+
+def restore(folder: Path, env: Mapping[str, str], secrets: Mapping[str, str]) -> dict[str, str] | None:
+    """`env` as `run.setup` left it, or None if that has not ended."""
+    changes = files.read(folder / FILE) if FILE in files.names(folder) else None
+    if changes is None:
+        return None
+    restored = {name: value for name, value in env.items() if name not in changes}
+    for name, value in changes.items():
+        if value is not None:
+            parts = value.split("\0")
+            parts[1::2] = [secrets.get(secret, "") for secret in parts[1::2]]
+            restored[name] = "".join(parts)
+    return restored
+
+
+def forget(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        (folder / FILE).unlink()

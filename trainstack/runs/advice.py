@@ -1,0 +1,76 @@
+"""What to do about a run, for each cause that a target or the runner can name."""
+
+from ..model.spec import FAILED, Status
+from ..model.traits import traits_of
+from ..model.units import show_mebibytes
+
+STEPS = {
+    "quota": "wait, as it starts by itself; `trainstack nodes` shows the quota",
+    "turn": "wait; sweep.parallel says how many trials run at once",
+    "preempted": "nothing: it starts again by itself, with its checkpoints",
+    "suspended": "ask whoever runs the platform to check its queues, or resume the TrainJob",
+    "node-starting": "wait; a new GPU node takes a few minutes",
+    "pulling": "wait; a large image takes a few minutes",
+    "no-capacity": "wait, or {kill} and use another {key}.profile; `trainstack nodes` shows what is free",
+    "pool-limit": "wait for a run to end, or raise max_gpus (max_cpus without GPUs) in profile {profile}",
+    "no-gpu-plugin": "add nvidia to the platform's kubernetes.install; until then {kill} ends the cost",
+    "image-pull": "{kill}, since it holds its node; then correct {key}.image or kubernetes.imagePullSecrets",
+    "unbound-claim": "give the claim a volume, or set kubernetes.storageClass; `trainstack doctor` checks it",
+    "missing-secret": "create that Secret, or {kill} and remove it from kubernetes.secrets",
+    "mount-failed": "check the volume and its storage driver; until then {kill} frees the node",
+    "pod-refused": "mend what the cluster objects to, and it starts by itself; or {kill}",
+    "out-of-memory": "raise {key}.memory above {memory} (/dev/shm counts toward it), or load less at once",
+    "cuda-out-of-memory": "use a smaller batch, or a {key}.profile with more GPU memory",
+    "shared-memory": "raise {key}.shm above {shm}, or use fewer data loader workers",
+    "disk-full": "free space, as with `trainstack purge`; then set {key}.resumeFrom to {name} to go on",
+    "timed-out": "raise {key}.timeout, and set {key}.resumeFrom to {name} to go on from its checkpoints",
+    "budget": "raise {key}.budget, and set {key}.resumeFrom to {name} to go on from its checkpoints",
+    "script-failed": "trainstack logs --tail 50 {node}{name}",
+    "requirements-failed": "correct that file or the index settings; see `trainstack logs {node}{name}`",
+    "ray-failed": "trainstack logs --tail 50 {node}{name}",
+    "idle": "trainstack shell {profile}",
+}
+
+
+def next_step(run: Status) -> str:
+    spec = run.spec
+    key = (
+        "run"
+        if spec.id in ("run", "sweep") or spec.id.startswith("launch-") or spec.idle_limit
+        else f"runs.{spec.id}"
+    )
+    if run.cause in STEPS:
+        _, on_node, rank = run.reason.rpartition(" on node ")
+        return (STEPS | dict(traits_of(spec.target).advice))[run.cause].format(
+            key=key,
+            name=run.name,
+            kill=f"`trainstack kill {run.name}`",
+            node=f"--node {rank} " if on_node else "",
+            profile=spec.profile,
+            memory=show_mebibytes(spec.memory),
+            shm=show_mebibytes(spec.shm),
+        )
+    if spec.idle_limit:
+        return f"trainstack shell {spec.profile}"
+    if not run.submitted:
+        return "pulumi up"
+    if run.live:
+        return f"trainstack logs -f {run.name}"
+    if run.state == "succeeded":
+        kept = (
+            [name for name, listing in run.left.items() if listing["count"]] if run.left else ["checkpoints"]
+        )
+        fetching = (f"to fetch its {name}: trainstack cp {run.name}:{name} ." for name in kept)
+        return "; ".join(fetching) or f"it left no files; to read its output: trainstack logs {run.name}"
+    if spec.trial and run.state in FAILED and not run.released:
+        return "to launch the sweep's failed trials again: trainstack rerun"
+    if spec.id.startswith("launch-"):
+        return "to run it again, repeat `trainstack launch`"
+    return f"to run it again: {'pulumi up' if run.released else f'change {key}.attempt, then pulumi up'}"
+
+
+def where_else(run: Status) -> str:
+    """A sentence to follow the news that a run's checkpoint folder is empty, if it has other files."""
+    if not run.left.get("files", {}).get("count"):
+        return ""
+    return f" What the script wrote beside itself is in {run.name}:files; see run.outputs."

@@ -1,0 +1,144 @@
+"""From a run's config to its spec: stages the code, applies the profile, and finds the mistakes."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from ..config.fields import stored_size
+from ..config.load import RunRequest
+from ..errors import Findings, nearest
+from ..hardware.profile import Profile
+from ..model.identity import fingerprint
+from ..model.spec import RunSpec
+from ..targets import resources
+from ..targets.planner import planner_for
+from .script_keys import check_arguments
+from .site import Site
+from .staging import stage
+
+DEFAULT_GRACE = 30
+MAX_ENV = 64 << 10
+
+
+def _environment(request: RunRequest, profile: Profile, findings: Findings) -> dict[str, str]:
+    env = {**profile.env, **request.config.env}
+    if sum(len(name) + stored_size(value) for name, value in env.items()) > MAX_ENV:
+        findings.add(
+            request.key("env"), None, "more than 64 KiB in all", "move bulky values to a file in the repo."
+        )
+    for name, value in env.items():
+        if re.search(r"(?i)(checkpoints?|ckpt|save)_?(dir|path|root)", name) and re.match(r"/s3(/|$)", value):
+            findings.add(
+                request.key(f"env.{name}"),
+                value,
+                "/s3 cannot rename or append to files, so saving a checkpoint there fails",
+                "save under $TRAIN_CHECKPOINT_DIR. If this path is only read, rename the variable.",
+            )
+    return env
+
+
+def _source(
+    request: RunRequest, volume: str, site: Site, stopping: Collection[str], findings: Findings
+) -> str | None:
+    """The full name of the run to resume from."""
+    wanted, key = request.config.resume_from, request.key("resumeFrom")
+    if wanted is None:
+        return None
+    runs = site.known_runs
+    matches = [wanted] if wanted in runs else [name for name in runs if name.startswith(wanted)]
+    if len(matches) != 1:
+        what = "several runs start so" if matches else f"no such run in {site.location}"
+        close = matches or list(filter(None, [nearest(wanted, runs)]))
+        findings.add(
+            key, wanted, what, f"did you mean {' or '.join(close)}?" if close else "see `trainstack ps`."
+        )
+        return None
+    source = runs[matches[0]]
+    if source.live and source.name not in stopping:
+        what = f"{source.name} is still {source.state}, so a copy could catch a checkpoint half written"
+        findings.add(key, wanted, what, "wait for it, or kill it.")
+    if source.spec.volume != volume:
+        fix = f"set {request.key('claims.checkpoints')} to {source.spec.volume}."
+        findings.add(key, wanted, "its checkpoints are on another claim", fix)
+    return source.name
+
+
+def resolve(
+    request: RunRequest, name: str, site: Site, findings: Findings, stopping: Collection[str] | None = None
+) -> tuple[RunSpec, Path | None] | None:
+    """The spec and the code archive. The spec is only fit to launch if `findings` gained no problem.
+
+    `stopping` names the live runs that may end first. With None, the target is asked nothing.
+    """
+    run, values = request.config, request.config.identity()
+    profile = site.library.get(run.profile, request.key("profile"), findings)
+    staged, inputs = stage(request, profile, site, findings), check_arguments(request, findings)
+    if profile is None:
+        return None
+    planner, traits = planner_for(site.config, findings), site.target.traits
+    asked, price = planner.size(request, profile)
+    limit, limited_by = resources.time_limit(request, price, findings)
+    spec = RunSpec(
+        name=name,
+        id=request.id,
+        owner=site.owner,
+        stack=site.stack,
+        scope=site.scope,
+        fingerprint=fingerprint(values),
+        target=site.location.target,
+        profile=profile.name,
+        profile_digest=profile.digest,
+        code=staged.code,
+        script=staged.script,
+        command=run.command,
+        setup=run.setup,
+        config=run.config,
+        device_config=staged.device_config,
+        framework=run.framework,
+        nodes=run.nodes,
+        gpus=asked.gpus,
+        cpu=asked.cpu,
+        memory=asked.memory,
+        shm=asked.shm,
+        image=run.image or profile.image,
+        env=_environment(request, profile, findings),
+        spot=run.spot,
+        retries=run.retries,
+        grace=run.grace or DEFAULT_GRACE,
+        time_limit=limit,
+        limited_by=limited_by,
+        price_per_hour=price,
+        resume_from=run.resume_from,
+        idle_limit=None,
+        ray=run.ray,
+        args=run.args,
+        params=run.params,
+        param_style=run.param_style,
+        inputs=inputs,
+        packages=staged.packages,
+        version=staged.version,
+        outputs=staged.outputs,
+        resume_when=run.resume.when if run.resume else None,
+        resume_args=run.resume.args if run.resume else (),
+        patterns=run.metrics.pattern if run.metrics else (),
+        strict=run.strict,
+        warnings=staged.warnings,
+        instance_types=tuple(
+            one.name
+            for one in profile.machines
+            if site.offer
+            and one.name in profile.instance_types
+            and one.holds(asked.cpu, asked.memory, asked.gpus)
+        ),
+    )
+    for key in traits.ignored:
+        if key in values:
+            findings.warn(f"{request.key(key)} has no effect on target {site.config.target}.")
+    if run.ray and run.framework != "ray":
+        findings.add(
+            request.key("ray"), run.ray, "the run does not use Ray", f"set {request.key('framework')} to ray."
+        )
+    spec = planner.place(request, profile, spec, site, stopping is not None)
+    if stopping is not None and run.resume_from:
+        spec = spec.replace(resume_from=_source(request, spec.volume, site, stopping, findings))
+    return spec, staged.archive

@@ -1,0 +1,228 @@
+"""Finds the selected stack, its target and its runs, without Pulumi."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ..errors import Findings, TrainstackError, nearest, printable, suggest
+from ..model.location import Location
+from ..model.spec import Status
+from ..project import Project, home
+from ..targets import Target, open_target
+from .receipt import Note
+
+if TYPE_CHECKING:
+    from ..config.load import Loaded
+    from ..hardware.library import Library
+
+POD_SUFFIX = r"-(node-0(-\d+(-\w{5})?)?|bootstrap|record|\w{5}-(head|node-worker)-\w{5})$"
+
+
+@dataclass(frozen=True)
+class Selection:
+    runs: list[Status]
+    sweep: str | None = None
+
+
+def trials_in(sweep: str, runs: Iterable[Status]) -> list[Status]:
+    """Each trial's latest run. While its stack holds the sweep, those that it has dropped are left out."""
+    latest = {run.spec.fingerprint: run for run in runs if run.spec.sweep == sweep}.values()
+    return [run for run in latest if not run.released] or list(latest)
+
+
+@dataclass
+class Session:
+    project: Project | None
+    stack: str | None
+
+    @classmethod
+    def open(cls, stack: str | None) -> "Session":
+        project = Project.require() if stack else Project.find()
+        if project and stack:
+            stack = stack.rpartition("/")[2]
+            if not project.stack_file(stack).exists() and not Note.read(project, stack):
+                raise TrainstackError(
+                    f"--stack {stack}: no such stack here; {suggest(stack, project.stacks())}"
+                )
+        return cls(project, stack or (project.selected_stack() if project else None))
+
+    def require_stack(self) -> tuple[Project, str]:
+        if not self.stack:
+            Project.require()
+            raise TrainstackError("No stack is selected. Run `pulumi stack select`, or pass --stack.")
+        assert self.project
+        return self.project, self.stack
+
+    @cached_property
+    def note(self) -> Note | None:
+        return Note.read(self.project, self.stack) if self.project and self.stack else None
+
+    def config(self, findings: Findings) -> "Loaded":
+        from ..config import sources
+        from ..config.load import load
+
+        project, stack = self.require_stack()
+        settings = sources.from_file(project.stack_file(stack), project.name)
+        return load(settings, findings, self.note.receipt.sweep_settings if self.note else None)
+
+    def one_run(self, run_id: str, values: Mapping[str, str], namespace: str | None = None) -> "Loaded":
+        """The stack's config with this run in place of its own, and perhaps in another namespace."""
+        from ..config import sources
+        from ..config.keys import flatten
+        from ..config.load import load
+
+        project, stack = self.require_stack()
+        findings = Findings()
+        stored = flatten(sources.from_file(project.stack_file(stack), project.name), findings)
+        settings = {
+            ".".join(key): value for key, value in stored.items() if key[0] not in ("run", "runs", "sweep")
+        }
+        if "repo" in values or "command" in values:
+            settings.pop("defaults.repo", None)
+        settings |= {f"runs.{run_id}.{key}": value for key, value in values.items()}
+        loaded = load(settings | ({"kubernetes.namespace": namespace} if namespace else {}), findings)
+        findings.problems = [
+            replace(one, key=one.key.replace(f"runs.{run_id}.", "run.")) for one in findings.problems
+        ]
+        findings.raise_problems()
+        return loaded
+
+    @cached_property
+    def owner(self) -> str:
+        from ..config.models import StackConfig
+        from .site import current_owner
+
+        try:
+            config = self.config(Findings()).config
+        except TrainstackError:  # a broken file must not keep anyone from killing runs
+            config = StackConfig()
+        return current_owner(config, self.note.receipt if self.note else None)
+
+    def owns(self, run: Status) -> bool:
+        return run.spec.owner == self.owner
+
+    def holds(self, run: Status) -> bool:
+        return self.note is not None and run.spec.scope == self.note.receipt.scope
+
+    @cached_property
+    def library(self) -> "Library":
+        """In a `run` stack, what the platform offers."""
+        from ..config.models import StackConfig
+        from ..hardware.library import Library
+
+        offered, config = None, self.config(Findings()).config if self.stack else StackConfig()
+        if config.role == "run":
+            from .site import find_site
+
+            earlier = self.note.receipt if self.note else None
+            offered = find_site(config, *self.require_stack(), Findings(), earlier).offered
+        return Library(self.project.root if self.project else None, offered, config.made_cluster == "gke")
+
+    @cached_property
+    def targets(self) -> list[Target]:
+        """One, except for a platform that serves several namespaces."""
+        location, served = self.target.location, self.note.receipt.namespaces if self.note else ()
+        others = (name for name in served if name != location.namespace)
+        return [self.target, *(open_target(location.within(name)) for name in others)]
+
+    @property
+    def place(self) -> str:
+        return ", ".join(str(target.location) for target in self.targets)
+
+    def target_of(self, run: Status) -> Target:
+        namespace = run.spec.placement.namespace if run.spec.placement else None
+        return next((one for one in self.targets if one.location.namespace == namespace), self.target)
+
+    def runs(self) -> list[Status]:
+        return sorted((run for target in self.targets for run in target.runs()), key=lambda run: run.created)
+
+    @cached_property
+    def target(self) -> Target:
+        """Where the last update put the runs, whatever the config has been changed to since."""
+        if self.note:
+            return open_target(self.note.receipt.location)
+        if not self.stack:
+            return open_target(Location(target="local", home=str(home())))
+        from ..targets.planner import Search, planner_for
+        from .site import current_owner
+
+        findings = Findings()
+        config = self.config(findings).config
+        # A mistake in a run's keys must not keep anyone from finding and killing runs.
+        findings.problems = [
+            one
+            for one in findings.problems
+            if one.key.startswith(("target", "kubernetes", "aws", "gcp", "slurm"))
+        ]
+        findings.raise_problems()
+        search = Search(self.stack, current_owner(config, None), None, None, connect=True)
+        return open_target(planner_for(config, findings).locate(search))
+
+    def find(self, text: str | None, rank: int = 0) -> Status:
+        """The run with this name, unique prefix or pod name; by default the one launched last."""
+        return self.only(self.select(text), rank)
+
+    @staticmethod
+    def only(selection: "Selection", rank: int = 0) -> Status:
+        if selection.sweep:
+            raise TrainstackError(
+                f"{selection.sweep} is a sweep. Name one of its trials: trainstack ps {selection.sweep}"
+            )
+        (run,) = selection.runs
+        if rank >= run.spec.nodes:
+            raise TrainstackError(f"--node {rank}: the last node of {run.name} is {run.spec.nodes - 1}.")
+        return run
+
+    def _last(self) -> str:
+        if self.note and self.note.last:
+            return self.note.last
+        subject = (
+            f"Stack {self.stack} has launched no run from here" if self.stack else "No stack is selected"
+        )
+        raise TrainstackError(f"{subject}. Name a run; `trainstack ps` lists them.")
+
+    def select(self, text: str | None) -> "Selection":
+        """As `find`, but the name may be a sweep's."""
+        name = self._last() if text is None else text.strip().lower().rpartition("/")[2]
+        if not re.fullmatch(r"[a-z0-9-]{1,253}", name):
+            raise TrainstackError(f"{text!r} is no run's name. `trainstack ps` lists them.")
+        sweep = self.note.receipt.sweep if self.note else None
+        for exact in (
+            dict.fromkeys((name, re.sub(POD_SUFFIX, "", name))) if not (sweep and sweep.name == name) else ()
+        ):
+            possible = re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", exact)
+            if possible and (run := next(filter(None, (one.observe(exact) for one in self.targets)), None)):
+                return Selection([run])
+        runs = self.runs()
+        things = {run.spec.sweep or run.name: run for run in runs}
+        matches = (
+            [name] if name in things else [one for one in things if one.startswith(name) and text is not None]
+        )
+        if len(matches) == 1:
+            sweep_name = things[matches[0]].spec.sweep
+            return (
+                Selection(trials_in(sweep_name, runs), sweep_name)
+                if sweep_name
+                else Selection([things[matches[0]]])
+            )
+        if text is None:
+            raise TrainstackError(f"{name}, the run launched last, is not in {self.place}.")
+        # A report shows a trial by the end of its name.
+        found = {one: things[one] for one in matches} or {
+            run.name: run for run in runs if run.name.startswith((name, f"{run.spec.sweep}-{name}"))
+        }
+        if len(found) == 1:
+            return Selection(list(found.values()))
+        if found:
+            lines = (
+                f"{one}  {run.state if one == run.name else 'a sweep'}  {run.spec.owner}"
+                for one, run in found.items()
+            )
+            raise TrainstackError(
+                f"{text} could mean any of:" + "".join(f"\n  {printable(line)}" for line in lines)
+            )
+        match = nearest(name, things)
+        hint = f"Did you mean {match}?" if match else "`trainstack ps` lists them."
+        raise TrainstackError(f"No run named {text} in {self.place}. {hint}")

@@ -1,0 +1,129 @@
+"""Packs a run's code, and works out what follows from it: its script, outputs and packages."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from ..code import requirements
+from ..code.archive import Contents
+from ..code.remote import UnknownRefError
+from ..code.selection import Selection
+from ..code.version import version_of
+from ..config.load import RunRequest
+from ..errors import Findings, InvalidError
+from ..hardware.profile import Profile
+from ..model.spec import CodeSpec, PackagesSpec, RunWarning
+from . import contents as checks
+from .script_keys import warn_of_surprises
+from .site import Site
+
+DEFAULT_SCRIPTS = ("train.sh", "train.py")
+
+# A sweep asks these once for each trial. `Contents` hashes by identity, and a site keeps one for each repo.
+_lacking = cache(checks.lacking)
+_describe = cache(requirements.describe)
+_find = cache(requirements.find)
+_version_of = cache(version_of)
+
+
+@dataclass(frozen=True)
+class Staged:
+    code: CodeSpec | None = None
+    archive: Path | None = None
+    script: str | None = None
+    device_config: str | None = None
+    outputs: tuple[str, ...] = ()
+    packages: PackagesSpec | None = None
+    version: dict[str, str] = field(default_factory=dict)
+    warnings: tuple[RunWarning, ...] = ()
+
+
+def _without_repo(request: RunRequest, findings: Findings) -> Staged:
+    run = request.config
+    needing = {"config": run.config, "deviceConfig": run.device_config, "ref": run.ref}
+    for key, value in {**needing, "requirements": run.requirements}.items():
+        if value:
+            findings.add(
+                request.key(key), value, "there is no repo", f"set {request.key('repo')}, or remove it."
+            )
+    return Staged(outputs=checks.outputs_of(request, Contents(None), None, findings))
+
+
+def _paths(
+    request: RunRequest, profile: Profile | None, contents: Contents, where: str, findings: Findings
+) -> dict[str, str]:
+    """By key, the files of the repo that the run names or gets by default, less those that are not there."""
+    run = request.config
+    paths = {"script": run.script, "config": run.config, "deviceConfig": run.device_config}
+    if not run.script and not run.command:
+        paths["script"] = next((one for one in DEFAULT_SCRIPTS if contents.look_up(one) != "missing"), None)
+        if paths["script"] is None:
+            what = f"not set, and {where} has neither train.sh nor train.py"
+            findings.add(request.key("script"), None, what, f"set it, or {request.key('command')}.")
+    if profile and not run.device_config:
+        paths["deviceConfig"] = profile.device_configs.get(paths["script"] or "")
+    if run.ray and run.ray.endswith(".whl") and not run.ray.startswith("/") and "://" not in run.ray:
+        paths["ray"] = run.ray
+    paths["requirements"] = (
+        _find(contents, paths["script"]) if run.requirements == "auto" else run.requirements
+    )
+    if run.requirements and not paths["requirements"]:
+        what = f"{where} has none of {', '.join(requirements.AUTO)} with packages in it"
+        findings.add(request.key("requirements"), "auto", what, "give a file's path, or remove it.")
+    elif (file := paths["requirements"]) and not requirements.is_readable(file):
+        fix = "give a requirements file for pip, a pyproject.toml, a setup.py or a uv.lock."
+        findings.add(request.key("requirements"), file, "not a kind of file that is read", fix)
+    return {
+        key: path
+        for key, path in paths.items()
+        if path and checks.check_file(contents, request.key(key), path, where, findings)
+    }
+
+
+def _version(request: RunRequest, code: CodeSpec, contents: Contents, file: str | None) -> dict[str, str]:
+    """Only where something may build the repo's package."""
+    may_build = file or request.config.setup or request.config.command
+    variable = may_build and requirements.version_variable(
+        contents, requirements.project_of(contents, file or "-")
+    )
+    return {variable: _version_of(code, request.credentials)} if variable else {}
+
+
+def stage(request: RunRequest, profile: Profile | None, site: Site, findings: Findings) -> Staged:
+    run, is_local = request.config, site.target.traits.this_machine
+    if run.script and run.command:
+        what = f"{request.key('script')} is set too"
+        findings.add(request.key("command"), run.command, what, "remove one of them.")
+    if not run.repo:
+        warn_of_surprises(request, None, is_local, findings)
+        return _without_repo(request, findings)
+    selection = Selection(run.include, run.ignore)
+    try:
+        code, archive, contents = site.stage(run.repo, run.ref, request.credentials, selection)
+    except InvalidError as error:
+        key, value = ("ref", run.ref) if isinstance(error, UnknownRefError) else ("repo", run.repo)
+        findings.add(request.key(key), value, error.what, error.fix)
+        return Staged()
+    paths = _paths(
+        request, profile, contents, code.url if code.snapshot else f"{code.url} at {code.ref}", findings
+    )
+    script, file = paths.get("script"), paths.get("requirements")
+    outputs = checks.outputs_of(request, contents, script, findings)
+    checks.check_includes(request, code, contents, findings)
+    warnings, ignored = _lacking(code, contents, selection, outputs, is_local)
+    for warning in warnings:
+        findings.warn(warning.text)
+    if ignored:
+        findings.warn(
+            f"git ignores {checks.listed(ignored)}, so the job will not have that. To pack it, add it to "
+            f"{request.key('include')}; to hear no more of it, to {request.key('ignore')}."
+        )
+    warn_of_surprises(request, None if run.requirements else _find(contents, script), is_local, findings)
+    version, packages = _version(request, code, contents, file), None
+    if file:
+        env = {**(profile.env if profile else {}), **run.env}
+        settings = tuple(sorted(pair for pair in env.items() if pair[0].startswith(("PIP_", "UV_"))))
+        packages = _describe(contents, file, "".join(version.values()), settings)
+    return Staged(
+        code, archive, script, paths.get("deviceConfig"), outputs, packages, version, tuple(warnings)
+    )

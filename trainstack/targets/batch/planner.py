@@ -1,0 +1,161 @@
+"""The Batch platform under a stack's runs, and a run's place on it."""
+
+from collections.abc import Iterator
+
+from ...config.load import RunRequest
+from ...config.models import StackConfig
+from ...errors import ConfigError, Findings, ForbiddenError, Problem
+from ...hardware.library import Library
+from ...hardware.profile import Profile
+from ...model.location import AwsPlace, Location
+from ...model.spec import JobSpec, RunSpec
+from ...runner.files import Json
+from ..checks import Check
+from ..offer import Offer
+from ..planner import Destination, Planner, Search
+from .layout import HELPER_PROFILE, MAX_PUBLISHED, BatchLayout, max_vcpus
+
+MAX_PROFILES = 25  # a region has room for 50 queues
+KILL_AFTER = 30  # seconds from Batch's SIGTERM to its SIGKILL
+
+
+def _provide(
+    config: StackConfig, place: AwsPlace, scope: str, library: Library, connect: bool, findings: Findings
+) -> BatchLayout:
+    names = dict.fromkeys((HELPER_PROFILE, *(config.profiles or library.names)))
+    profiles = {name: profile for name in names if (profile := library.get(name, "profiles", findings))}
+    for name in [name for name in profiles if not profiles[name].instance_types]:
+        del profiles[name]
+        if name in (HELPER_PROFILE, *config.profiles):
+            findings.add(
+                "profiles", name, "it names no instance types for Batch to rent", "add instance_types to it."
+            )
+    layout = BatchLayout(
+        scope=scope,
+        shared=config.role == "platform",
+        namespace=place.name,
+        profiles=profiles,
+        budget=config.budget,
+        helper_image=config.batch.helper_image,
+    )
+    if len(profiles) > MAX_PROFILES or len(layout.published()) > MAX_PUBLISHED - 300:
+        findings.add(
+            "profiles", None, f"{len(profiles)} are more than a Batch platform can hold", "list fewer."
+        )
+    if connect:
+        from .target import read_layout
+
+        if (published := read_layout(place)) and published.scope != scope:
+            fix = "to launch there, set role to run. Otherwise choose another name."
+            findings.add("aws.name", place.name, "another stack's platform has this name", fix)
+    return layout
+
+
+def _attach(place: AwsPlace, seen: BatchLayout | None, findings: Findings) -> BatchLayout:
+    """With `seen`, AWS is not asked."""
+    from .target import read_layout
+
+    try:
+        layout, what = seen or read_layout(place), f"no platform stack of that name is up in {place.region}"
+    except ForbiddenError:
+        layout, what = None, "you are not among this platform's launchers"
+    if not (layout and layout.shared):
+        fix = "check the name and aws.region, or ask whoever runs it. To work alone, set role to solo."
+        raise ConfigError(*findings.problems, Problem("aws.name", place.name, what, fix))
+    return layout
+
+
+def _place_job(
+    request: RunRequest,
+    profile: Profile,
+    asked: RunSpec,
+    layout: BatchLayout,
+    place: AwsPlace,
+    scope: str,
+    findings: Findings,
+) -> JobSpec | None:
+    from .requests import MAX_ATTEMPTS
+
+    run = request.config
+    for key, value in {
+        "priority": run.priority,
+        "serviceAccount": run.service_account,
+        "claims": run.claims,
+    }.items():
+        if value:
+            findings.add(request.key(key), None, "it is for Kubernetes", "remove it.")
+    if run.spot and run.nodes > 1:
+        findings.add(
+            request.key("spot"), "true", "Batch runs no multi-node job on spot", "remove it, or use one node."
+        )
+    if run.retries >= MAX_ATTEMPTS:
+        what = f"Batch gives a job {MAX_ATTEMPTS} attempts"
+        findings.add(request.key("retries"), run.retries, what, f"use {MAX_ATTEMPTS - 1} at most.")
+    if (run.grace or 0) > KILL_AFTER:
+        findings.warn(
+            f"{request.key('grace')}: Batch allows {KILL_AFTER}s when it stops a job itself, as for `kill`."
+        )
+    if profile.name not in layout.profiles:
+        fix = "add it to `profiles`, and give it instance_types."
+        findings.add(request.key("profile"), profile.name, "the stack makes no queue for it", fix)
+        return None
+    fitting = [
+        machine.vcpus for machine in profile.machines if machine.holds(asked.cpu, asked.memory, asked.gpus)
+    ]
+    if fitting and run.nodes > (most := max(1, int(max_vcpus(profile) // min(fitting)))):
+        what = f"the queue of profile {profile.name} has room for {most} such nodes"
+        findings.add(
+            request.key("nodes"), run.nodes, what, "use fewer, or raise max_gpus or max_cpus in the profile."
+        )
+    return layout.job(place, profile, asked.cpu, run.spot, scope)
+
+
+class BatchPlanner(Planner):
+    def locate(self, search: Search) -> Location:
+        place = self.aws_place(search)
+        return Location(
+            target="batch",
+            context=place.arn("ssm", f"parameter{place.path}"),
+            namespace=place.name,
+            aws=place,
+        )
+
+    def remembered_offer(self, noted: Json) -> Offer | None:
+        seen = BatchLayout.from_data(noted)
+        return (
+            seen
+            if self.config.role != "run" or (seen.shared and seen.namespace == self.config.aws.name)
+            else None
+        )
+
+    def offers(
+        self, location: Location, scope: str, library: Library, seen: Offer | None, connect: bool
+    ) -> tuple[Offer, ...]:
+        assert location.aws
+        if self.config.role == "run":
+            return (
+                _attach(
+                    location.aws,
+                    seen if isinstance(seen, BatchLayout) and not connect else None,
+                    self.findings,
+                ),
+            )
+        return (_provide(self.config, location.aws, scope, library, connect, self.findings),)
+
+    def place(
+        self, request: RunRequest, profile: Profile, spec: RunSpec, to: Destination, connect: bool
+    ) -> RunSpec:
+        assert isinstance(to.offer, BatchLayout) and to.location.aws  # noqa: PT018
+        return spec.replace(
+            job=_place_job(request, profile, spec, to.offer, to.location.aws, to.scope, self.findings)
+        )
+
+    def examine(self, to: Destination) -> Iterator[Check]:
+        from .machines import examine
+
+        assert isinstance(to.offer, BatchLayout) and to.location.aws  # noqa: PT018
+        yield from super().examine(to)
+        yield from examine(to.location.aws, to.offer)
+
+
+PLANNER = BatchPlanner
