@@ -61,7 +61,7 @@ def test_a_sweep_with_one_failure_is_reported_grown_and_mended(stack, repo):
     assert len(lines(stack, "starts")) == len(set(lines(stack, "starts"))) == 8
 
     said = stack.cli("report", "--sort", "throughput:desc", "--csv", "out.csv")
-    assert f"{first['a', '8']['name']}: skipped line 2 of its metrics" in said
+    assert f"{first['a', '8']['name']}: Skipped line 2 of $TRAIN_METRICS_FILE" in said
     rows = list(csv.DictReader(io.StringIO((stack.root / "out.csv").read_text())))
     assert [(row["state"], row["throughput"]) for row in rows] == [
         ("succeeded", one) for one in ["32", "16", "16", "8", "8", "4", "4"]
