@@ -16,11 +16,16 @@ def declare(name: str, manifest: Json, opts: pulumi.ResourceOptions) -> pulumi.C
 
 
 def declare_for_run(name: str, manifest: Json, opts: pulumi.ResourceOptions) -> pulumi.CustomResource:
-    """A run's object: one read from the cluster is never updated, and no deletion starts it again."""
+    """A run's object: one read from the cluster is never updated.
+
+    The run's handles delete it, as only they can tell whether the name is still this stack's.
+    """
     metadata = manifest["metadata"]
     annotations = {**metadata.get("annotations", {}), "pulumi.com/deletionPropagationPolicy": "background"}
     kept = {key: metadata[key] for key in ("name", "namespace", "labels") if key in metadata}
     # Not for a new object: Pulumi would give it the labels of the one that it replaces.
     ignored = ["spec", "metadata.labels", "metadata.annotations"] if "uid" in metadata else None
-    opts = opts.merge(pulumi.ResourceOptions(ignore_changes=ignored, delete_before_replace=True))
+    opts = opts.merge(
+        pulumi.ResourceOptions(ignore_changes=ignored, delete_before_replace=True, retain_on_delete=True)
+    )
     return declare(name, {**manifest, "metadata": {**kept, "annotations": annotations}}, opts)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pulumi
 
 from trainstack.code.stage import staging_folder
-from trainstack.model.identity import SWEEP
+from trainstack.model.identity import SWEEP, digest
 from trainstack.provider import Provider
 from trainstack.runner import FORMAT
 from trainstack.runs.plan import Launch
@@ -15,6 +15,10 @@ from trainstack.targets.sweeper import SweepWork
 
 def _properties(kind: str, name: str, site: Site) -> dict[str, object]:
     return {"format": str(FORMAT), "kind": kind, "name": name, "location": site.location.to_json()}
+
+
+def urn_of(kind: str, name: str) -> str:
+    return f"urn:pulumi:{pulumi.get_stack()}::{pulumi.get_project()}::{kind}::{name}"
 
 
 class RunHandle(pulumi.dynamic.Resource, module="trainstack", name="Run"):
@@ -28,7 +32,7 @@ class RunHandle(pulumi.dynamic.Resource, module="trainstack", name="Run"):
         secrets: Mapping[str, pulumi.Input[str]],
         opts: pulumi.ResourceOptions,
     ) -> None:
-        props = _properties("run", launch.receipt.name, site)
+        props = _properties("run", launch.receipt.name, site) | {"scope": site.scope}
         if launch.spec:
             props["spec"] = launch.spec.to_json()
         if launch.archive:
@@ -42,11 +46,14 @@ class SubmissionHandle(pulumi.dynamic.Resource, module="trainstack", name="Submi
     """Comes after a TrainJob, and so goes before it: deleting it saves the result and stops the pods."""
 
     def __init__(self, name: str, launch: Launch, site: Site, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(Provider(), name, _properties("submission", launch.receipt.name, site), opts)
+        props = _properties("submission", launch.receipt.name, site) | {"scope": site.scope}
+        super().__init__(Provider(), name, props, opts)
 
 
 class SweepHandle(pulumi.dynamic.Resource, module="trainstack", name="Sweep"):
     """All of a sweep's trials, since the engine's cost grows with the square of its resources."""
+
+    applied: pulumi.Output[str | None]  # the digest of the last work that was done
 
     def __init__(
         self,
@@ -58,17 +65,18 @@ class SweepHandle(pulumi.dynamic.Resource, module="trainstack", name="Sweep"):
     ) -> None:
         props = _properties("sweep", sweep, site) | {"scope": site.scope}
         if work:
-            path = staging_folder() / f"{sweep}.json"
+            path = staging_folder() / f"{sweep}-{site.scope}.json"
             path.write_text(work.to_json())
-            props["work"] = str(path)
+            props |= {"work": str(path), "workDigest": digest(work.to_json()), "applied": None}
+        self._work = props.get("workDigest")
         if secrets:
             props["secrets"] = pulumi.Output.secret(dict(secrets))
         super().__init__(Provider(), SWEEP, props, opts)
 
-    @staticmethod
-    def its_urn() -> str:
-        kind = "pulumi-python:dynamic/trainstack:Sweep"
-        return f"urn:pulumi:{pulumi.get_stack()}::{pulumi.get_project()}::{kind}::{SWEEP}"
+    async def is_done(self) -> bool:
+        """False if the engine has passed over this update's work, as with `--target`."""
+        await self.urn.future()
+        return self._work is None or await self.applied.future() == self._work
 
 
 class SecretHandle(pulumi.dynamic.Resource, module="trainstack", name="Secret"):

@@ -7,6 +7,14 @@ from typing import Any
 import pulumi
 
 from trainstack import start_up
+from trainstack.project import Project
+
+
+def _reads_while_it_writes() -> bool:
+    """A file backend's state cannot be read while its metadata file is half written, so that must be off."""
+    project = Project.find()
+    url = project.backend_url if project and project.name == pulumi.get_project() else ""
+    return bool(url) and (not url.startswith("file://") or "metadata=skip" in url)
 
 
 def main() -> None:
@@ -16,14 +24,16 @@ def main() -> None:
     # The provider's process takes as long to start as the rest of this program takes to load.
     provider = pulumi.ProviderResource("pulumi-python", "trainstack")
     loading = asyncio.to_thread(import_module, ".update", __package__)
-    # Not beside it: a file backend can fail to read its state while it writes the provider there.
-    earlier = pulumi.StackReference("self", stack, pulumi.ResourceOptions(depends_on=[provider])).outputs
+    order = pulumi.ResourceOptions(depends_on=[] if _reads_while_it_writes() else [provider])
+    earlier = pulumi.Output.unsecret(pulumi.StackReference("self", stack, order).outputs)
 
     def update(ready: list[Any]) -> pulumi.Output[Any]:
         from .update import declare
 
-        return declare((ready[0] or {}).get("receipt"), provider)
+        return declare((ready[0] or {}).get("receipt"), provider, ready[1])
 
-    outputs = pulumi.Output.all(earlier, loading).apply(update)
-    for name in ("runs", "run", "sweep", "receipt"):
+    # The engine gives the provider a random id, which is the first thing that a stack's state holds.
+    outputs = pulumi.Output.all(earlier, provider.id.future(), loading).apply(update)
+    for name in ("runs", "run", "sweep"):
         pulumi.export(name, outputs[name])
+    pulumi.export("receipt", pulumi.Output.secret(outputs["receipt"]))  # so that `up` does not print it

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pulumi
 
 from trainstack.config.load import RunRequest
-from trainstack.config.models import RunConfig
+from trainstack.config.models import DeferredRunConfig, RunConfig
 from trainstack.errors import Findings
 from trainstack.model.spec import RunSpec
 from trainstack.runner.files import Json
@@ -16,7 +17,7 @@ from trainstack.runs.site import Site
 from trainstack.targets.kubernetes import kinds, manifests
 from trainstack.targets.kubernetes.target import KubernetesTarget
 
-from .handles import RunHandle, SubmissionHandle
+from .handles import RunHandle, SubmissionHandle, urn_of
 from .messages import announce, plain_errors, report
 
 TYPE = "trainstack:index:TrainJob"
@@ -24,7 +25,9 @@ TYPE = "trainstack:index:TrainJob"
 
 @dataclass(frozen=True)
 class TrainJobArgs:
-    run: RunConfig | Launch  # a Launch, where the program has planned all its runs together
+    run: (
+        RunConfig | DeferredRunConfig | Launch
+    )  # a Launch, where the program has planned all its runs together
     site: Site
     secrets: Mapping[str, pulumi.Input[str]] = field(default_factory=dict, repr=False)  # on `local`
     after: Sequence[pulumi.Resource] = ()  # the platform
@@ -42,6 +45,14 @@ def _plan_alone(name: str, run: RunConfig, site: Site) -> Launch:
     return planned.launches[0]
 
 
+def _resolved(name: str, values: dict[str, Any], is_secret: bool) -> RunConfig:
+    if is_secret:
+        raise pulumi.RunError(
+            f"A value of run {name} is secret, and would go into the job's spec. Give it in `secrets`."
+        )
+    return RunConfig.model_validate(values)
+
+
 def urns(name: str) -> list[str]:
     """The URNs of a top-level TrainJob component and of its children."""
     api = f"kubernetes:{kinds.TRAIN_JOB.api_version}"
@@ -53,33 +64,52 @@ def urns(name: str) -> list[str]:
         "$trainstack:index:Runtime",
         f"$trainstack:index:Runtime${api}:{kinds.RUNTIME.kind}",
     )
-    return [
-        f"urn:pulumi:{pulumi.get_stack()}::{pulumi.get_project()}::{TYPE}{child}::{name}"
-        for child in children
-    ]
+    return [urn_of(TYPE + child, name) for child in children]
 
 
 class TrainJob(pulumi.ComponentResource):
     run_name: pulumi.Output[str]  # resolves once the run is submitted
+    is_launched: pulumi.Output[bool]  # false if the engine has passed it over, as with `--target`
 
     def __init__(self, name: str, args: TrainJobArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        launch = args.run if isinstance(args.run, Launch) else _plan_alone(name, args.run, args.site)
         super().__init__(TYPE, name, None, opts)
-        site = args.site
+        done: pulumi.Output[tuple[str, bool]]
+
+        def declare(both: list[Any]) -> pulumi.Output[tuple[str, bool]]:
+            return self._declare(name, args, _resolved(name, *both))
+
+        if isinstance(args.run, DeferredRunConfig):  # a preview shows the run once its values are known
+            values = pulumi.Output.from_input(args.run.values)
+            known = pulumi.Output.all(values, values.is_secret())
+            done = known.apply(declare)
+        else:
+            done = self._declare(name, args, args.run)
+        self.run_name, self.is_launched = done.apply(lambda both: both[0]), done.apply(lambda both: both[1])
+        self.register_outputs({"runName": self.run_name})
+
+    def _declare(
+        self, name: str, args: TrainJobArgs, run: RunConfig | Launch
+    ) -> pulumi.Output[tuple[str, bool]]:
+        site, launch = args.site, run if isinstance(run, Launch) else _plan_alone(name, run, args.site)
         order = pulumi.ResourceOptions(parent=self, depends_on=list(args.after))
-        last: pulumi.Resource = RunHandle(name, launch, site, {} if site.offer else args.secrets, order)
+        last: pulumi.CustomResource = RunHandle(name, launch, site, {} if site.offer else args.secrets, order)
         if isinstance(site.target, KubernetesTarget) and launch.request.config.framework != "ray":
             objects = self._declare_objects(name, launch, site.target, last)
             order = pulumi.ResourceOptions(parent=self, depends_on=objects)
             last = SubmissionHandle(name, launch, site, order)
 
-        def submitted(_: str) -> str:
-            if launch.spec and launch.to_submit and not pulumi.runtime.is_dry_run():
+        async def submitted(_: str) -> tuple[str, bool]:
+            if not (launch.spec and launch.to_submit) or pulumi.runtime.is_dry_run():
+                return launch.receipt.name, True
+            if made := await last.id.future() == launch.receipt.name:  # a handle's id is its run's name
                 announce(launch.spec, self)
-            return launch.receipt.name
+            else:
+                pulumi.log.warn(
+                    f"This update left out {launch.receipt.name}. The next full one launches it.", self
+                )
+            return launch.receipt.name, made
 
-        self.run_name = last.urn.apply(submitted)
-        self.register_outputs({"runName": self.run_name})
+        return last.urn.apply(submitted)
 
     def _declare_objects(
         self, name: str, launch: Launch, target: KubernetesTarget, handle: pulumi.Resource
@@ -90,7 +120,11 @@ class TrainJob(pulumi.ComponentResource):
 
         def manifest(kind: kinds.Kind, render: Callable[[RunSpec], Json]) -> Json | None:
             with plain_errors():
-                live = None if launch.new or not target.exists else target.api.get(kind, launch.receipt.name)
+                live = (
+                    None
+                    if launch.new or not (launch.spec and target.exists)
+                    else target.api.get(kind, launch.receipt.name)
+                )
             return live or (render(launch.spec) if launch.spec and launch.to_submit else None)
 
         async def once_known(runtime_name: str) -> str:

@@ -1,59 +1,92 @@
 """One update: plans it from the stack's config, and composes the components."""
 
-import json
 import os
-from pathlib import Path
+import time
+from dataclasses import replace
 from typing import Any
 
 import pulumi
+from pulumi.runtime import config as engine_config
 
+from trainstack import engine
 from trainstack.config import sources
 from trainstack.config.load import Loaded, load
 from trainstack.errors import Findings, TrainstackError
-from trainstack.model.identity import SWEEP
+from trainstack.model.identity import SWEEP, digest
 from trainstack.project import Project
 from trainstack.runs.estimates import describe_launch, describe_trials
 from trainstack.runs.plan import SOLE_LAUNCH, Plan, plan
 from trainstack.runs.receipt import Note, Receipt
 from trainstack.runs.site import Site, find_site
+from trainstack.runs.sweep_plan import SweepPlan
 from trainstack.targets.kubernetes.planner import survey_cluster
 
-from . import engine, messages, train_job
-from .handles import StackHandle, SweepHandle
+from . import messages, train_job
+from .handles import StackHandle, SweepHandle, urn_of
 from .provision import describe_platform, provision
 from .train_job import TrainJob, TrainJobArgs
 
 
 def _read_config(project: Project, known: Receipt | None, findings: Findings) -> Loaded:
-    secret_keys = json.loads(os.environ.get("PULUMI_CONFIG_SECRET_KEYS") or "[]")
+    """An inline program of the Automation API gets it in memory, and any other in its environment."""
+    values = {**engine_config.get_config_env(), **engine_config.CONFIG.get()}
+    secret_keys = {
+        *engine_config.get_config_secret_keys_env(),
+        *filter(engine_config.is_config_secret, values),
+    }
     path = engine.config_file() or project.stack_file(pulumi.get_stack())
-    settings = sources.from_engine(pulumi.runtime.get_config_env(), secret_keys, path, project.name)
+    settings = sources.from_engine(values, secret_keys, path, project.name)
     return load(settings, findings, known.sweep_settings if known else None)
 
 
 def _forced(loaded: Loaded, earlier: Receipt | None) -> set[str]:
     """The ids of the runs that `--replace` names."""
     ids = {request.id for request in loaded.requests} | {run.id for run in (earlier.runs if earlier else ())}
-    urns = {run_id: train_job.urns(run_id) for run_id in ids} | {SWEEP: [SweepHandle.its_urn()]}
+    urns = {run_id: train_job.urns(run_id) for run_id in ids} | {
+        SWEEP: [urn_of("pulumi-python:dynamic/trainstack:Sweep", SWEEP)]
+    }
     if any(engine.selects("--target-replace", own) for own in urns.values()):
         raise TrainstackError(
             "--target-replace would replace only a part of a run. Use --replace with that URN."
         )
-    return {run_id for run_id, own in urns.items() if engine.selects("--replace", own)}
+    forced = {run_id for run_id, own in urns.items() if engine.selects("--replace", own)}
+    provider = [urn_of("pulumi:providers:pulumi-python", "trainstack")]
+    if forced != urns.keys() and any(
+        engine.selects(flag, provider) for flag in ("--replace", "--target-replace")
+    ):
+        raise TrainstackError(
+            "Replacing the provider would stop every run. Name the runs, or use --replace '**'."
+        )
+    return forced
 
 
-def declare(stored: str | None, own: pulumi.ProviderResource) -> pulumi.Output[Any]:
-    """`stored` is the last update's receipt, and `own` the dynamic provider. Gives the stack's outputs."""
+def declare(
+    stored: str | None, own: pulumi.ProviderResource, state_id: str | None = None
+) -> pulumi.Output[Any]:
+    """`stored` is the last update's receipt, and `own` the dynamic provider. Gives the stack's outputs.
+
+    `state_id` is the same for as long as the stack's state lives, and unknown only before its first update.
+    """
     findings = Findings()
     with messages.plain_errors():
-        project, stack = Project.find() or Project(Path.cwd()), pulumi.get_stack()
+        folder, stack = engine.work_folder(), pulumi.get_stack()
+        project = replace(Project.find(folder) or Project(folder), name=pulumi.get_project())
         earlier, note = Receipt.parse(stored) if stored else None, Note.read(project, stack)
         # A first update that failed wrote no outputs, but may have launched something.
         # What it found in AWS may be out of date, since that update can have made more.
-        known = earlier or (note.receipt.replace(ground=None) if note and note.pending else None)
+        begun = note if note and note.pending and note.state_id in (None, state_id) else None
+        known = earlier or (begun.receipt.replace(ground=None) if begun else None)
         loaded = _read_config(project, known, findings)
         try:
-            site = find_site(loaded.config, project, stack, findings, known, note=note)
+            site = find_site(
+                loaded.config,
+                project,
+                stack,
+                findings,
+                known,
+                scope=known.scope if known else digest(state_id),
+                note=note,
+            )
             forced = _forced(loaded, earlier)
             planned = plan(
                 loaded.requests,
@@ -76,10 +109,12 @@ def declare(stored: str | None, own: pulumi.ProviderResource) -> pulumi.Output[A
             role=site.config.role,
             namespaces=tuple(one.namespace for one in site.offers if site.config.role == "platform"),
             ground=site.ground.to_data() if site.ground else None,
-            sweep=planned.sweep.receipt,
-            runs=tuple(launch.receipt for launch in planned.launches),
         )
-        note = _begin(site, planned, receipt, earlier, note)
+        before = Note(receipt, state_id=state_id, organization=pulumi.get_organization())
+        if note and note.receipt.location.same_place(site.location):
+            before = before.replace(last=note.last, launched=note.launched, launched_at=note.launched_at)
+        before = before.replace(offer=site.offer.to_data() if site.offer else None)
+        _begin(site, planned, before, earlier)
 
     secrets = {name: pulumi.Output.secret(value) for name, value in loaded.config.secrets.items()}
     platform = provision(site, secrets, surveys, own)
@@ -88,26 +123,40 @@ def declare(stored: str | None, own: pulumi.ProviderResource) -> pulumi.Output[A
     jobs = [
         TrainJob(one.request.id, TrainJobArgs(one, site, secrets, [handle]), opts) for one in planned.launches
     ]
-    done = [handle.urn, *(job.run_name for job in jobs)]
+    swept: Any = True
     if sweep := planned.sweep.receipt:
         after = pulumi.ResourceOptions(provider=own, depends_on=[handle])
-        done.append(
-            SweepHandle(sweep.name, planned.sweep.work, site, {} if site.offer else secrets, after).urn
-        )
-    return pulumi.Output.all(*done).apply(lambda _: _finish(site, planned, note))
+        swept = SweepHandle(
+            sweep.name, planned.sweep.work, site, {} if site.offer else secrets, after
+        ).is_done()
+    done = pulumi.Output.all(handle.urn, swept, *(job.is_launched for job in jobs))
+    return done.apply(lambda made: _finish(site, _as_done(planned, earlier, made[1], made[2:]), before))
 
 
-def _begin(site: Site, planned: Plan, receipt: Receipt, stored: Receipt | None, earlier: Note | None) -> Note:
+def _as_done(planned: Plan, earlier: Receipt | None, swept: bool, launched: list[bool]) -> Plan:
+    """The plan less what the engine has passed over, which a receipt would keep from ever being launched."""
+    launches = [one for one, made in zip(planned.launches, launched, strict=True) if made]
+    if swept or pulumi.runtime.is_dry_run():
+        return replace(planned, launches=launches)
+    pulumi.log.warn("This update left out the sweep. The next full one sees to it.")
+    return replace(planned, launches=launches, sweep=SweepPlan(earlier.sweep if earlier else None))
+
+
+def _noted(planned: Plan, before: Note) -> Note:
+    """The note with the plan's runs, and with those that it launches as the last."""
+    sweep, runs = planned.sweep.receipt, tuple(launch.receipt for launch in planned.launches)
+    note = before.replace(receipt=before.receipt.replace(runs=runs, sweep=sweep))
+    launched = [one.receipt.name for one in planned.launches if one.to_submit]
+    launched += [sweep.name] if sweep and planned.sweep.new else []
+    if launched:
+        return note.replace(last=launched[-1], launched=tuple(launched), launched_at=time.time())
+    held = (*(run.name for run in runs), *([sweep.name] if sweep else []))
+    return note if note.last or not held else note.replace(last=held[-1], launched=held)
+
+
+def _begin(site: Site, planned: Plan, before: Note, stored: Receipt | None) -> None:
     launched = [launch.spec for launch in planned.launches if launch.to_submit and launch.spec]
-    last = earlier.last if earlier and earlier.receipt.location.same_place(site.location) else None
-    sweep, trials = receipt.sweep.name if receipt.sweep else None, [spec for _, spec in planned.sweep.new]
-    held = sweep or (receipt.runs[-1].name if receipt.runs else None)
-    note = Note(
-        receipt=receipt,
-        offer=site.offer.to_data() if site.offer else None,
-        last=sweep if trials else launched[-1].name if launched else last or held,
-        pending=True,
-    )
+    sweep, trials = planned.sweep.receipt, [spec for _, spec in planned.sweep.new]
     if idle := describe_platform(site):
         pulumi.log.info(idle)
     for spec in launched:
@@ -120,19 +169,19 @@ def _begin(site: Site, planned: Plan, receipt: Receipt, stored: Receipt | None, 
         for one in planned.dropped:
             if one.live:
                 pulumi.log.warn(f"Will stop {one.receipt.name}, which is live. Its checkpoints stay.")
-        return note
-    note.write(site.project, site.stack)
+        return
+    _noted(planned, before).replace(pending=True).write(site.project, site.stack)
     for one in planned.dropped:
         if not one.in_outputs:  # Pulumi's state may lack it too, and then nothing else would stop it
             one.target.release(one.receipt.name)
-    known = (sweep, stored.sweep.name if stored and stored.sweep else None)
+    known = (sweep and sweep.name, stored.sweep.name if stored and stored.sweep else None)
     site.target.release_all(run for run in planned.sweep.dropped if run.spec.sweep not in known)
-    return note
 
 
-def _finish(site: Site, planned: Plan, note: Note) -> dict[str, object]:
+def _finish(site: Site, planned: Plan, before: Note) -> dict[str, object]:
+    note = _noted(planned, before)
     if not pulumi.runtime.is_dry_run():
-        note.replace(pending=False).write(site.project, site.stack)
+        note.write(site.project, site.stack)
         if planned.sweep.new and note.receipt.sweep:
             messages.announce_sweep(note.receipt.sweep.name)
     runs = [

@@ -89,7 +89,20 @@ class Findings:
         if message not in self.warnings:
             self.warnings.append(message)
 
-    def raise_problems(self) -> None:
+    def raise_problems(self, naming: str | None = None) -> None:
+        """With `naming`, that run's keys are shown as run.*, since the user never typed its id."""
+        if naming:
+            own = f"runs.{naming}."
+            self.warnings = [text.replace(own, "run.") for text in self.warnings]
+            self.problems = [
+                Problem(
+                    one.key.replace(own, "run."),
+                    one.value,
+                    one.what.replace(own, "run."),
+                    one.fix.replace(own, "run."),
+                )
+                for one in self.problems
+            ]
         if self.problems:
             raise ConfigError(*self.problems)
 

@@ -13,6 +13,9 @@ from . import yamlfile
 from .errors import TrainstackError
 from .runner import files
 
+NO_PULUMI = "The Pulumi CLI is not on PATH. See https://www.pulumi.com/docs/install/"
+NO_PROJECT = "No project here or above. Enter one, give it with --project, or run `trainstack init DIR`."
+
 
 def home() -> Path:
     given = os.environ.get("TRAINSTACK_HOME")
@@ -31,6 +34,7 @@ class Project:
     name: str = "trainstack"
     stack_dir: str = "stacks"
     backend: str | None = None
+    has_config: bool = False  # Pulumi.yaml gives its stacks some
 
     @classmethod
     def find(cls, start: Path | None = None) -> "Project | None":
@@ -40,17 +44,58 @@ class Project:
                 settings = yamlfile.load(folder / "Pulumi.yaml")
                 backend = settings.get("backend")
                 url = backend.get("url") if isinstance(backend, dict) else None
-                return cls(folder, str(settings.get("name")), str(settings.get("stackConfigDir") or "."), url)
+                return cls(
+                    folder,
+                    str(settings.get("name")),
+                    str(settings.get("stackConfigDir") or "."),
+                    url,
+                    bool(settings.get("config")),
+                )
         return None
 
     @classmethod
-    def require(cls) -> "Project":
-        project = cls.find()
-        if project is None:
+    def chosen(cls, folder: str | os.PathLike[str] | None = None) -> "Project | None":
+        """The one in this folder or TRAINSTACK_PROJECT, or else the one around the current folder."""
+        if given := folder or os.environ.get("TRAINSTACK_PROJECT"):
+            if project := cls.find(Path(given).expanduser()) if Path(given).expanduser().is_dir() else None:
+                return project
             raise TrainstackError(
-                "No Pulumi.yaml here or above. Enter a project, or run `trainstack init DIR`."
+                f"{given} is no project: it has no Pulumi.yaml. `trainstack init DIR` makes one."
             )
-        return project
+        project = cls.find()
+        return project if project and project._is_ours() else None
+
+    def _is_ours(self) -> bool:
+        """A user's repo may be a Pulumi project for something else."""
+        program = self.root / "__main__.py"
+        return (
+            self.name == "trainstack"
+            or self.private.exists()
+            or (program.is_file() and b"components.program" in program.read_bytes())
+        )
+
+    def pulumi_command(self, *args: str) -> list[str]:
+        """With the project's PATH and passphrase, so that no shell need have sourced them."""
+        if (self.private / "env").exists():
+            return ["sh", "-c", '. "$0" && exec pulumi "$@"', str(self.private / "env"), *args]
+        if not shutil.which("pulumi"):
+            raise TrainstackError(NO_PULUMI)
+        return ["pulumi", *args]
+
+    def pulumi(self, *args: str) -> str:
+        command, env = (
+            self.pulumi_command("--non-interactive", *args),
+            {"PULUMI_SKIP_UPDATE_CHECK": "true", **os.environ},
+        )
+        done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True)
+        if done.returncode:
+            raise TrainstackError(f"`pulumi {' '.join(args[:2])}` failed: {done.stderr.strip()}")
+        return done.stdout
+
+    @property
+    def backend_url(self) -> str:
+        """Empty where it is whichever the user is logged in to."""
+        return os.environ.get("PULUMI_BACKEND_URL") or self.backend or ""
 
     @property
     def private(self) -> Path:
@@ -70,9 +115,8 @@ class Project:
         return sorted(path.name.removeprefix("Pulumi.").removesuffix(".yaml") for path in paths)
 
     def selected_stack(self) -> str | None:
-        """What `pulumi stack select` chose. It takes neither the stack's lock nor its passphrase."""
-        selected = os.environ.get("PULUMI_STACK") or self._read_selection() or self._ask_selection()
-        return selected.rpartition("/")[2] if selected else None
+        """What `pulumi stack select` chose, perhaps as ORG/PROJECT/STACK. It takes no lock or passphrase."""
+        return os.environ.get("PULUMI_STACK") or self._read_selection() or self._ask_selection()
 
     def _read_selection(self) -> str | None:
         """Pulumi's own note of it, which is quicker than asking. Newer releases keep one for each backend."""
@@ -87,9 +131,7 @@ class Project:
         return selected
 
     def _ask_selection(self) -> str | None:
-        if not shutil.which("pulumi"):
+        try:
+            return self.pulumi("stack", "--show-name").strip()
+        except TrainstackError:
             return None
-        command = ["pulumi", "stack", "--show-name", "--non-interactive"]
-        env = {**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"}
-        done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True)
-        return None if done.returncode else done.stdout.strip()

@@ -23,17 +23,18 @@ from .model.location import Location
 from .model.spec import RunSpec
 from .model.stored import check_format
 from .runner.space import with_advice
-from .targets import open_target
+from .targets import Target, open_target
 from .targets.base import RELEASED
 from .targets.sweeper import SweepWork
 
 if TYPE_CHECKING:
     from .aws.secrets import StackSecret
+    from .runs.receipt import Receipt
 
 Properties = dict[str, Any]
 
 # Outputs are stored unencrypted, so `secrets` must never be among them.
-OUTPUTS = ("format", "kind", "name", "location", "namespaces", "scope")
+OUTPUTS = ("format", "kind", "name", "location", "namespaces", "scope", "opened", "applied")
 
 
 def _location(props: Properties) -> Location:
@@ -79,6 +80,31 @@ def _check_no_guests(props: Properties) -> None:
             )
 
 
+def _receipts_here(props: Properties) -> list["Receipt"]:
+    """Those that updates from this checkout have noted for the resource's place."""
+    from .project import Project
+    from .runs.receipt import Note
+
+    receipts = (note.receipt for note in Note.of_every_stack(Project.find()))
+    return [one for one in receipts if one.location.same_place(_location(props))]
+
+
+def _is_only_replaced(props: Properties) -> bool:
+    """`--replace` deletes the old resource after it has made the new one, though both stand for one thing."""
+    from . import engine
+
+    forced = engine.flag_values("--replace") or engine.flag_values("--target-replace")
+    return bool(forced) and any(one.scope == props["name"] for one in _receipts_here(props))
+
+
+def _is_anothers(target: Target, props: Properties) -> bool:
+    """After `purge`, another stack can have a run's name. The state of release 0.1.0 has no scope here."""
+    holders = (one for one in _receipts_here(props) if props["name"] in (run.name for run in one.runs))
+    scopes = {props["scope"]} if props.get("scope") else {one.scope for one in holders}
+    run = target.observe(props["name"]) if scopes else None
+    return run is not None and run.spec.scope not in scopes
+
+
 class Provider(dynamic.ResourceProvider):
     serialize_as_secret_always = False
 
@@ -98,7 +124,8 @@ class Provider(dynamic.ResourceProvider):
                 spec = RunSpec.from_json(props["spec"])
                 archive = Path(props["archive"]) if props.get("archive") else None
                 open_target(_location(props)).submit(spec, archive, props.get("secrets") or {})
-        return dynamic.CreateResult(props["name"], _outputs(props))
+        done = {"opened": props["kind"] == "stack", "applied": props.get("workDigest")}
+        return dynamic.CreateResult(props["name"], _outputs(props | done))
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
         """Only another name or place is another run. Its spec, its secrets and this code may change."""
@@ -118,8 +145,8 @@ class Provider(dynamic.ResourceProvider):
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
         """A secret or sweep has changed, the place has another name, or a platform serves other teams."""
         if _news["kind"] in ("secret", "sweep"):
-            self.create(_news)
-        return dynamic.UpdateResult(_outputs(_news))
+            return dynamic.UpdateResult(self.create(_news).outs)
+        return dynamic.UpdateResult(_outputs(_news | {"opened": _olds.get("opened")}))
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
         """Never reports a run as gone, since Pulumi would then launch it again."""
@@ -128,6 +155,12 @@ class Provider(dynamic.ResourceProvider):
     def delete(self, _id: str, _props: Properties) -> None:
         with _plain_errors():
             target = open_target(_location(_props))
+            if _props["kind"] in ("stack", "secret") and _is_only_replaced(_props):
+                return
+            if _props["kind"] in ("run", "sweep") or _props.get("opened"):
+                target.require_storage()
+            if _props["kind"] in ("run", "submission") and _is_anothers(target, _props):
+                return
             if _props["kind"] == "submission":
                 target.cancel(_props["name"], RELEASED)
             elif _props["kind"] == "run":

@@ -1,6 +1,7 @@
 """Calls AWS with the user's own login, keeping "absent" apart from "cannot tell"."""
 
 import contextlib
+import logging
 import re
 import threading
 from collections.abc import Iterator
@@ -55,6 +56,7 @@ class Account:
     def call(self, operation: str, absent: tuple[str, ...] = (), **request: Any) -> Json:
         """`operation` is like "batch.submit_job". The answer is empty only for an error code in `absent`."""
         service, method = operation.split(".")
+        logging.getLogger("trainstack").debug("AWS %s", operation)
         with _plain_errors(absent):
             answer: Json = getattr(self.client(service), method)(**request)
             return answer
@@ -65,6 +67,7 @@ class Account:
     ) -> Iterator[Json]:
         """Every item of a listing."""
         service, method = operation.split(".")
+        logging.getLogger("trainstack").debug("AWS %s", operation)
         with _plain_errors(absent):
             for page in self.client(service).get_paginator(method).paginate(**request):
                 yield from page.get(field, [])

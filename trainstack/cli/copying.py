@@ -14,8 +14,8 @@ from .terminal import say
 
 
 def _last_run(session: Session) -> Status | None:
-    last = session.note and session.note.last
-    return session.target.observe(last) if last else None
+    last = session.last_launched()
+    return session.target.observe(last[-1]) if last else None
 
 
 @contextlib.contextmanager

@@ -7,10 +7,9 @@ import subprocess
 from collections.abc import Iterator
 
 from ..errors import ConfigError, Findings, TrainstackError
-from ..project import home
+from ..project import NO_PULUMI, Project, home
 from ..runs.session import Session
 from ..runs.site import find_site
-from ..runs.stack_file import NO_PULUMI, StackFile
 from ..targets.checks import Check, check
 from ..targets.planner import planner_for
 from .terminal import print_field
@@ -26,8 +25,9 @@ def _version(*command: str) -> str:
     return match[0] if match else ""
 
 
-def _machine() -> Iterator[Check]:
-    pulumi, git = _version("pulumi", "version"), _version("git", "--version")
+def _machine(project: Project | None) -> Iterator[Check]:
+    own = project.pulumi_command() if project and (project.private / "env").exists() else ["pulumi"]
+    pulumi, git = _version(*own, "version"), _version("git", "--version")
     recent = bool(pulumi) and tuple(map(int, pulumi.split("."))) >= OLDEST_PULUMI
     yield check("pulumi", recent, pulumi or "not found", "Install 3.125 or newer." if pulumi else NO_PULUMI)
     yield check("git", bool(git), git or "not found", "Install git.")
@@ -37,13 +37,11 @@ def _machine() -> Iterator[Check]:
 
 
 def _state(session: Session) -> Check:
-    file = StackFile(*session.require_stack())
+    file = session.require_file()
     try:
-        file.pulumi("stack", "output", f"--stack={file.stack}")
+        file.pulumi("stack", "output")
     except TrainstackError as error:
-        fix = (
-            "Source .trainstack/env, or set PULUMI_CONFIG_PASSPHRASE. A new stack needs `pulumi stack init`."
-        )
+        fix = "Run `trainstack init`, or set PULUMI_CONFIG_PASSPHRASE. A new stack needs `pulumi stack init`."
         return check("stack", False, str(error), fix)
     return check("stack", True, f"{file.stack}; its state and secrets can be read")
 
@@ -56,7 +54,7 @@ def _problems(findings: Findings) -> Iterator[Check]:
 
 
 def examine(session: Session) -> Iterator[Check]:
-    yield from _machine()
+    yield from _machine(session.project)
     findings = Findings()
     try:
         yield _state(session)

@@ -29,6 +29,8 @@ def _keys(run_id: str, values: Mapping[str, str]) -> dict[str, str]:
 
 
 def _other_namespace(session: Session, namespace: str | None) -> str | None:
+    if session.project is None:
+        return None
     config = session.config(Findings()).config
     if config.role == "platform":
         raise TrainstackError(f"Stack {session.stack} is a platform. Launch from a stack whose role is run.")
@@ -47,10 +49,10 @@ def rehearse(session: Session, values: Mapping[str, str], namespace: str | None)
 
 def _sibling(session: Session, namespace: str) -> Session:
     """A stack has one namespace, so another one gets a stack of its own, with the same settings."""
-    project, stack = session.require_stack()
+    project, stack = session.require_file().project, session.require_file().full_name
     sibling = StackFile(project, f"{stack}-{namespace}")
     if not project.stack_file(sibling.stack).exists():
-        sibling.pulumi("stack", "init", sibling.stack, "--no-select", f"--copy-config-from={stack}")
+        project.pulumi("stack", "init", sibling.full_name, "--no-select", f"--copy-config-from={stack}")
         keys = sibling.keys()
         sibling.remove(
             [key for key in keys if re.match(r"(?i)(runs?|sweep)(\.|$)|kubernetes\.namespace$", key)]
@@ -59,7 +61,7 @@ def _sibling(session: Session, namespace: str) -> Session:
         sibling.set({"kubernetes.namespace": namespace, "owner": session.owner})
         if session.note and not session.config(Findings()).config.kubernetes.context:
             sibling.set({"kubernetes.context": session.note.receipt.location.context})
-    other = Session(project, sibling.stack)
+    other = Session(project, sibling)
     if _other_namespace(other, namespace):
         raise TrainstackError(f"NAMESPACE={namespace}: stack {other.stack} exists, for another namespace.")
     return other
@@ -74,26 +76,34 @@ def _turn(file: StackFile) -> Iterator[None]:
 
 
 def _own_runs(file: StackFile) -> list[Status]:
-    session = Session(file.project, file.stack)
+    session = Session(file.project, file)
     return session.target.runs(session.note.receipt.scope) if session.note else []
 
 
 def _drop_ended(file: StackFile) -> None:
-    """Left in the file, they would all be launched again by the first `up` after a `destroy`."""
+    """Left in the file, they would all be launched again by the first `up` after a `destroy`.
+
+    Only a run that is known to have ended, or to have been purged, loses its keys. Another checkout may
+    have launched it, so the target is asked of every stack's.
+    """
     ours = {key: match[1] for key in file.keys() if (match := OUR_KEY.fullmatch(key))}  # noqa: SIM118
-    live = {run.spec.id for run in _own_runs(file) if run.live} if ours else set()
-    file.remove([key for key, run_id in ours.items() if run_id not in live])
+    if ours:
+        session = Session(file.project, file)
+        runs, noted = session.target.runs(), session.note.receipt.runs if session.note else ()
+        known = {*(run.spec.id for run in runs), *(run.id for run in noted)}
+        ended = known - {run.spec.id for run in runs if run.live}
+        file.remove([key for key, run_id in ours.items() if run_id in ended])
 
 
 def launch(session: Session, values: Mapping[str, str], namespace: str | None) -> tuple[Session, Status]:
     run_id, namespace = _new_id(), _other_namespace(session, namespace)
     session.one_run(run_id, values, namespace)  # before a mistake, or a token, gets into the file
-    with _turn(StackFile(*session.require_stack())):
-        file = StackFile(*(_sibling(session, namespace) if namespace else session).require_stack())
+    with _turn(session.require_file()):
+        file = (_sibling(session, namespace) if namespace else session).require_file()
         _drop_ended(file)
         file.set(_keys(run_id, values))
         succeeded = file.up({SOLE_LAUNCH: run_id})
-        unknown = f"The run may have been launched. `pulumi up --stack {file.stack}` finishes the launch."
+        unknown = f"The run may have been launched. `pulumi up --stack {file.full_name}` finishes the launch."
         try:
             run = next((one for one in _own_runs(file) if one.spec.id == run_id), None)
         except TrainstackError as error:
@@ -104,13 +114,13 @@ def launch(session: Session, values: Mapping[str, str], namespace: str | None) -
         if not succeeded:
             raise TrainstackError(unknown)
     if namespace:
-        terminal.say(f"It is in stack {file.stack}, so add `--stack {file.stack}` to those commands.")
+        terminal.say(f"It is in stack {file.stack}, so add `--stack {file.full_name}` to those commands.")
     print(run.name, flush=True)
-    return Session(file.project, file.stack), run
+    return Session(file.project, file), run
 
 
 def rerun_failed(session: Session) -> bool:
-    file, sweep = StackFile(*session.require_stack()), session.note.receipt.sweep if session.note else None
+    file, sweep = session.require_file(), session.note.receipt.sweep if session.note else None
     if sweep is None:
         raise TrainstackError(f"Stack {file.stack} has launched no sweep from here.")
     trials = session.select(sweep.name).runs

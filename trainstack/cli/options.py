@@ -10,17 +10,23 @@ import typer
 from ..errors import InvalidError, TrainstackError
 
 if TYPE_CHECKING:
+    from ..api import Client
     from ..runs.session import Session
 
 EXIT_NO = 1  # the run did not succeed, a check failed, or the user declined
 EXIT_ERROR = 2
 EXIT_STILL_LIVE = 124
+EXIT_INTERRUPTED = 130
+
+
+def open_client(context: typer.Context, stack: str | None) -> "Client":
+    from ..api import Client
+
+    return Client(context.meta.get("project"), stack or context.find_root().params.get("stack"))
 
 
 def open_session(context: typer.Context, stack: str | None) -> "Session":
-    from ..runs.session import Session
-
-    return Session.open(stack or context.find_root().params.get("stack"))
+    return open_client(context, stack).session()
 
 
 def _starting(typed: str, names: Iterable[str]) -> list[str]:
@@ -50,11 +56,12 @@ def complete_profile(context: typer.Context, incomplete: str) -> list[str]:
     return []
 
 
-def complete_stack(incomplete: str) -> list[str]:
+def complete_stack(context: typer.Context, incomplete: str) -> list[str]:
     from ..project import Project
 
     with contextlib.suppress(TrainstackError):
-        return _starting(incomplete, Project.require().stacks())
+        if project := Project.chosen(context.meta.get("project")):
+            return _starting(incomplete, project.stacks())
     return []
 
 

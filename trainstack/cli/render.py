@@ -10,7 +10,9 @@ from ..config.load import Loaded
 from ..errors import Findings, TrainstackError
 from ..model.identity import fingerprint, run_name
 from ..model.spec import RunSpec
+from ..project import Project, home
 from ..runner.files import Json
+from ..runs.direct import NO_STACK
 from ..runs.resolve import resolve
 from ..runs.session import Session
 from ..runs.site import Site, find_site
@@ -26,7 +28,7 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 def resolve_runs(
     session: Session, loaded: Loaded, findings: Findings
 ) -> tuple[Site, list[tuple[RunSpec, Path | None]]]:
-    project, stack = session.require_stack()
+    project, stack = session.require_stack() if session.project else (Project(home()), NO_STACK)
     earlier = session.note.receipt if session.note else None
     site = find_site(loaded.config, project, stack, findings, earlier, connect=False, note=session.note)
     launched = {(run.id, run.fingerprint): run.name for run in (earlier.runs if earlier else ())}

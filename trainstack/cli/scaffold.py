@@ -11,8 +11,7 @@ import venv
 from pathlib import Path
 
 from ..errors import TrainstackError
-from ..project import Project, shipped
-from ..runs.stack_file import NO_PULUMI
+from ..project import NO_PULUMI, Project, shipped
 
 PROJECT = """\
 name: trainstack
@@ -35,7 +34,10 @@ FILES = {
     "profiles/README.md": "Each YAML file here is a hardware profile, over any built-in one of its name.\n",
 }
 COPIED = {"stacks": "Pulumi.example-*", "schemas": "*.json", "examples": "*/train.*"}
-IGNORED = (".venv", ".trainstack/", "stacks/*", "!stacks/Pulumi.example-*.yaml", "__pycache__/")
+IGNORED = (
+    *(".venv", ".trainstack/", "__pycache__/", "stacks/*", "!stacks/Pulumi.example-*.yaml"),
+    "# To commit a stack's file for your team, add a line like: !stacks/Pulumi.team.yaml",
+)
 ENV = """\
 # Written by `trainstack init`. Source it in each new shell.
 export PATH={path}:"$PATH"
@@ -68,7 +70,9 @@ def _write_files(root: Path) -> None:
     text = ignore.read_text(errors="replace") if ignore.exists() else ""
     if missing := [line for line in IGNORED if line not in text.splitlines()]:
         with ignore.open("a") as file:
-            file.write("\n" * bool(text and not text.endswith("\n")) + "\n".join(missing) + "\n")
+            if text and not text.endswith("\n"):
+                file.write("\n")
+            file.writelines(f"{line}\n" for line in missing)
 
 
 def _link_environment(root: Path) -> None:
@@ -90,7 +94,7 @@ def _link_environment(root: Path) -> None:
         venv.create(link, system_site_packages=True, symlinks=True)
 
 
-def _write_env(project: Project, pulumi: str) -> Path:
+def _write_env(project: Project, pulumi: str) -> None:
     private = project.make_private()
     passphrase = private / "passphrase"
     if not passphrase.exists():
@@ -99,7 +103,6 @@ def _write_env(project: Project, pulumi: str) -> Path:
     folders = [project.root / ".venv" / "bin", Path(pulumi).parent]
     path = shlex.quote(os.pathsep.join(map(str, folders)))
     (private / "env").write_text(ENV.format(path=path, passphrase=shlex.quote(str(passphrase))))
-    return private / "env"
 
 
 def init(folder: Path, stack: str) -> None:
@@ -111,22 +114,14 @@ def init(folder: Path, stack: str) -> None:
     _link_environment(root)
     project = Project.find(root)
     assert project
-    env = _write_env(project, pulumi)
-    select = [
-        "sh",
-        "-c",
-        '. "$0" && exec pulumi stack select --create --non-interactive -- "$1"',
-        str(env),
-        stack,
-    ]
-    done = subprocess.run(select, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    if done.returncode:
-        raise TrainstackError(f"Pulumi could not select stack {stack}: {done.stderr.strip()}")
+    _write_env(project, pulumi)
+    project.pulumi("stack", "select", "--create", "--", stack)
     enter = "" if root == Path.cwd().resolve() else f"cd {shlex.quote(str(folder))} && "
     print(
         f"{root} is ready, with stack {stack}. Next:\n\n"
         f"  {enter}. .trainstack/env\n"
         "  pulumi up                                         # provision\n"
         "  pulumi config set run.repo org/repo && pulumi up  # launch\n"
-        "  pulumi destroy                                    # kill"
+        "  pulumi destroy                                    # kill\n\n"
+        f"Git ignores the stack's file. To share it, add !stacks/Pulumi.{stack}.yaml to .gitignore."
     )

@@ -14,13 +14,10 @@ def stop(session: Session, runs: list[Status]) -> None:
     """One that cannot be stopped keeps no other going."""
 
     def stop_group(group: list[Status]) -> str | None:
-        first, reason = group[0], f"killed by {session.owner}"
-        target, name = session.target_of(first), first.spec.sweep if len(group) > 1 else first.name
+        first = group[0]
+        name = first.spec.sweep if len(group) > 1 else first.name
         try:
-            if first.spec.trial:
-                target.sweeper.stop(group, reason, release=False)
-            else:
-                target.cancel(first.name, reason)
+            session.stop(group)
         except TrainstackError as error:
             return f"{name}: {error}"
         sys.stdout.write(

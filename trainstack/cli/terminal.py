@@ -19,9 +19,13 @@ def say(text: str) -> None:
     print("\n".join(map(printable, text.splitlines())), file=sys.stderr, flush=True)
 
 
+def warn(text: str) -> None:
+    say(f"warning: {text}")
+
+
 def report(findings: Findings) -> None:
     for warning in findings.warnings:
-        say(f"warning: {warning}")
+        warn(warning)
     findings.raise_problems()
 
 

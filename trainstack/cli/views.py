@@ -3,13 +3,10 @@
 import posixpath
 import shlex
 import time
-from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from typing import get_args
 
 from ..errors import printable
-from ..model.spec import State, Status
+from ..model.spec import Status
 from ..model.units import show_seconds
 from ..runner.files import Json
 from ..runner.metrics.rows import flat
@@ -17,19 +14,11 @@ from ..runner.script.arguments import templates
 from ..runner.written import show_size
 from ..runs.advice import next_step
 from ..runs.cost import seconds_run, spent
-from ..runs.outcome import settings_of, warnings_of
+from ..runs.outcome import progress, warnings_of
 from ..runs.session import trials_in
 from .terminal import dollars, print_field, say, table
 
 MOST_METRICS = 40  # that `status` prints
-
-
-def _stamp(seconds: float | None) -> str | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
-
-
-def headline(run: Status) -> str:
-    return printable(f"{run.name} {'is ' * run.live}{run.state}" + (f": {run.reason}" if run.reason else ""))
 
 
 def say_warnings(runs: Sequence[Status]) -> None:
@@ -42,62 +31,10 @@ def say_warnings(runs: Sequence[Status]) -> None:
         say(f"warning: {len(warned)} of these runs have warnings. See `trainstack status {warned[0].name}`.")
 
 
-def run_json(run: Status) -> Json:
-    spec = run.spec
-    history = [
-        {
-            "number": attempt["number"],
-            "state": attempt["state"],
-            "exit_code": attempt.get("exit_code"),
-            "reason": attempt.get("reason", ""),
-            "started": _stamp(attempt["started"]),
-            "ended": _stamp(attempt.get("ended")),
-        }
-        for attempt in run.attempts
-    ]
-    return {
-        "name": run.name,
-        "state": run.state,
-        "reason": run.reason,
-        "cause": run.cause or None,
-        "next_step": next_step(run),
-        "last_lines": list(run.last_lines),
-        "exit_code": run.exit_code,
-        "owner": spec.owner,
-        "stack": spec.stack,
-        "target": spec.target,
-        "profile": spec.profile,
-        "nodes": spec.nodes,
-        "sweep": spec.sweep,
-        "axes": spec.trial.axes if spec.trial else {},
-        "repo": spec.code.url if spec.code else None,
-        "ref": spec.code.ref if spec.code else None,
-        "commit": spec.commit,
-        "created": _stamp(run.created),
-        "ended": _stamp(run.ended),
-        "seconds": round(seconds_run(run), 1),
-        "cost": spent(run),
-        "price_per_hour": spec.price_per_hour,
-        "attempts": len(history),
-        "history": history,
-        "checkpoint_dir": run.checkpoint_dir,
-        "metrics": run.metrics,
-        "loads": list(run.loads),
-        "warnings": [one.to_data() for one in warnings_of(run)],
-        "settings": settings_of(spec),
-        "left": run.left,
-    }
-
-
 def axes_text(run: Status) -> str:
     return " ".join(
         f"{axis}={value}" for axis, value in (run.spec.trial.axes if run.spec.trial else {}).items()
     )
-
-
-def progress(trials: Sequence[Status]) -> str:
-    counts = Counter(run.state for run in trials)
-    return ", ".join(f"{counts[state]} {state}" for state in get_args(State) if counts[state])
 
 
 def _total(runs: Sequence[Status]) -> float | None:

@@ -1,6 +1,7 @@
 """Every config key: its type, default and meaning. The reference and the JSON Schema are made from these."""
 
 import re
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
@@ -154,6 +155,21 @@ class MetricsConfig(Section):
     pattern: Expressions = key("regular expressions over the output; each named group is a metric", ())
 
 
+@dataclass(frozen=True)
+class DeferredRunConfig:
+    """What `RunConfig(...)` gives if a value is a pulumi.Output. A TrainJob reads it once that is known."""
+
+    values: dict[str, Any]
+
+
+def _holds_output(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_output, value.values() if isinstance(value, dict) else value))
+    return any(
+        (kind.__module__, kind.__name__) == ("pulumi.output", "Output") for kind in type(value).__mro__
+    )
+
+
 class RunConfig(Section):
     """`run.*`, `runs.<id>.*` and `defaults.*`."""
 
@@ -195,6 +211,7 @@ class RunConfig(Section):
     strict: Boolean = key(
         "a failing line or pipeline member of `setup` or `command` fails the run, instead of being a warning",
         False,
+        "`false`; `true` for `trainstack run` and `Client.launch`",
     )
     framework: Annotated[Literal["script", "torch", "ray"], one_of("script", "torch", "ray")] = key(
         "`script`; `torch` starts torchrun on every node; `ray` starts a Ray cluster, and the script once",
@@ -224,6 +241,9 @@ class RunConfig(Section):
     name: Line | None = key("the readable start of the run's name", otherwise="the stack's name and the id")
     attempt: Annotated[int, whole(0, 10**15 - 1)] = key("change it to run the same thing again", 1)
     replace: Annotated[tuple[Lower, ...], AS_LIST] = key("names of live runs that this update may stop", ())
+
+    def __new__(cls, /, **values: Any) -> Any:
+        return DeferredRunConfig(values) if _holds_output(values) else super().__new__(cls)
 
     def identity(self) -> dict[str, object]:
         """The values that make this run what it is. The defaults above can therefore never change."""

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import logging
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -36,6 +37,7 @@ def request(method: str, url: str, body: bytes | None = None, **query: str) -> b
     require_extra()
     from google.auth.exceptions import GoogleAuthError
 
+    logging.getLogger("trainstack").debug("%s %s", method, url)
     try:
         answer = _session().request(method, url, data=body, params=query, timeout=60)
     except (GoogleAuthError, OSError) as error:

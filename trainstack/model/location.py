@@ -42,7 +42,7 @@ class AwsPlace(Stored, frozen=True):
 
     @property
     def context(self) -> str:
-        """As the AWS CLI would name it."""
+        """The cluster's kubeconfig context, as the AWS CLI would name it."""
         return self.cluster_arn
 
     def named(self, own: str) -> str:
@@ -80,7 +80,7 @@ class GcpPlace(Stored, frozen=True):
 
     @property
     def context(self) -> str:
-        """As gcloud would name it."""
+        """The cluster's kubeconfig context, as gcloud would name it."""
         return f"gke_{self.project}_{self.region}_{self.prefix}"
 
 

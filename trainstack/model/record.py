@@ -35,7 +35,7 @@ def progress_of(run: Status) -> Json:
 
 
 def final_progress(run: Status) -> str:
-    """For writing down what only the scheduler may know."""
+    """An ended run's progress as JSON, to keep in its record what only the scheduler may know."""
     return json.dumps(progress_of(run) | {"ended": run.ended or time.time()})
 
 

@@ -36,7 +36,7 @@ class Placement(Stored, frozen=True):
 
 
 class JobSpec(Placement, frozen=True):
-    """On Batch."""
+    """What a run uses of a Batch platform."""
 
     queue: str
     vcpus: int
@@ -45,7 +45,7 @@ class JobSpec(Placement, frozen=True):
 
 
 class PodSpec(Placement, frozen=True):
-    """On Kubernetes."""
+    """What a run uses of a Kubernetes platform."""
 
     claims: dict[str, str]  # by mount: data, checkpoints, cache, s3
     service_account: str

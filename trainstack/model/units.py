@@ -16,7 +16,7 @@ MAX_CORES = 1_000_000
 
 
 def _squeeze(value: object) -> str:
-    """Without spaces, except inside a number: `1 30m` is not 130 minutes."""
+    """The text without its spaces, except inside a number: `1 30m` is not 130 minutes."""
     return re.sub(r"(?<![\d.]) | (?![\d.])", "", " ".join(str(value).split())).lower()
 
 
@@ -64,7 +64,7 @@ def mebibytes(value: object) -> int:
 
 
 def show_mebibytes(size: int) -> str:
-    """In the largest unit that keeps it whole, which is how Kubernetes stores it."""
+    """A size in the largest unit that keeps it whole, which is how Kubernetes stores it."""
     shift, unit = next(pair for pair in ((20, "Ti"), (10, "Gi"), (0, "Mi")) if size % (1 << pair[0]) == 0)
     return f"{size >> shift}{unit}"
 

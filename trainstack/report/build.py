@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from ..errors import TrainstackError, suggest
@@ -12,7 +11,7 @@ from ..runner.files import Json
 from ..runner.metrics import messages
 from ..runner.metrics.rows import flat
 from ..runs.cost import seconds_run, spent
-from ..runs.outcome import settings_of, warnings_of
+from ..runs.outcome import settings_of, stamp, warnings_of
 from .table import LOWER_IS_BETTER, ORIGIN, OWN, Goal, Report
 
 USUAL_GOALS = (
@@ -74,7 +73,7 @@ def _origin(run: Status) -> Json:
     code = run.spec.code
     return {
         "owner": run.spec.owner,
-        "created": datetime.fromtimestamp(run.created, UTC).isoformat(timespec="seconds"),
+        "created": stamp(run.created),
         "uncommitted": code.digest[:8] if code and code.modified else None,
     }
 

@@ -18,12 +18,12 @@ class Trials(Protocol):
     poll: float
 
     def load(self) -> tuple[list[str], list[str]]:
-        """Those that wait, in order, and those under way."""
+        """The names of the trials that wait, in order, and those under way."""
 
     def under_way(self, names: list[str]) -> list[str]: ...
 
     def start(self, name: str) -> bool:
-        """False if it has been cancelled meanwhile."""
+        """Start a trial. False if it has been cancelled meanwhile."""
 
 
 def feed(trials: Trials, parallel: int) -> int:

@@ -12,7 +12,7 @@ from . import logs
 from .files import Json
 from .folder import RunFolder
 from .metrics import rows
-from .metrics.curves import summarise
+from .metrics.curves import all_rows, summarise
 
 
 def _lines(paths: Iterable[Path]) -> Iterator[bytes]:
@@ -36,7 +36,12 @@ def _tail(folder: RunFolder, count: int) -> str:
 
 
 def main() -> None:
-    """Takes RUNS_FOLDER metrics|curves|LINES, with the runs' names on one line of input."""
+    """Takes RUNS_FOLDER metrics|curves|rows|LINES, with the runs' names on one line of input."""
     runs, what = Path(sys.argv[1]), sys.argv[2]
     for folder in (RunFolder(runs / name) for name in sys.stdin.readline().split()):
-        print(json.dumps(_tail(folder, int(what)) if what.isdigit() else metrics(folder, what == "curves")))
+        if what == "rows":
+            print(json.dumps(all_rows(_lines([folder.readable_metrics()]), _lines(folder.collected_rows()))))
+        else:
+            print(
+                json.dumps(_tail(folder, int(what)) if what.isdigit() else metrics(folder, what == "curves"))
+            )

@@ -31,6 +31,14 @@ class _Unwrapped:
             ]
         return index + bisect.bisect_right(self._breaks, index)
 
+    def position_near_end(self, index: int) -> int:
+        """As `position`, but counting back from the end, which is quick for an index close to it."""
+        position, wanted = len(self._data), len(self.text) - index
+        while wanted:
+            part = self._data[position - wanted : position]
+            position, wanted = position - wanted, part.count(b"\n") + part.count(b"\r")
+        return position
+
 
 def _occurrences(forms: list[bytes], data: bytes) -> Iterable[tuple[int, int]]:
     for form in forms:
@@ -103,7 +111,7 @@ class Redactor:
             cut = _unfinished(self._short, data)
             # An ordinary line goes out whole. One that looks wrapped may go on in the next.
             if data[-1:] not in BREAKS or WRAPPED_LINE.search((self._before + data[-62:])[-62:]):
-                cut = min(cut, unwrapped.position(_unfinished(self._long, unwrapped.text)), len(data))
+                cut = min(cut, unwrapped.position_near_end(_unfinished(self._long, unwrapped.text)))
         for start, end in spans:
             if start < cut < end:  # it may be the start of a longer form, but not for ever
                 cut = start if len(data) - start < self._longest * 2 else end

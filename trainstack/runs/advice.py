@@ -36,7 +36,7 @@ def next_step(run: Status) -> str:
     spec = run.spec
     key = (
         "run"
-        if spec.id in ("run", "sweep") or spec.id.startswith("launch-") or spec.idle_limit
+        if spec.id in ("run", "sweep") or spec.id.startswith("launch-") or spec.is_direct
         else f"runs.{spec.id}"
     )
     if run.cause in STEPS:
@@ -52,7 +52,7 @@ def next_step(run: Status) -> str:
         )
     if spec.idle_limit:
         return f"trainstack shell {spec.profile}"
-    if not run.submitted:
+    if not (run.submitted or spec.is_direct):
         return "pulumi up"
     if run.live:
         return f"trainstack logs -f {run.name}"
@@ -64,6 +64,8 @@ def next_step(run: Status) -> str:
         return "; ".join(fetching) or f"it left no files; to read its output: trainstack logs {run.name}"
     if spec.trial and run.state in FAILED and not run.released:
         return "to launch the sweep's failed trials again: trainstack rerun"
+    if spec.is_direct:
+        return "to run it again, launch it again"
     if spec.id.startswith("launch-"):
         return "to run it again, repeat `trainstack launch`"
     return f"to run it again: {'pulumi up' if run.released else f'change {key}.attempt, then pulumi up'}"

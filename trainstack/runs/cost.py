@@ -1,7 +1,7 @@
 """What runs cost, and the cap on a stack's."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ..errors import Findings
 from ..model.spec import RunSpec, Status
@@ -26,11 +26,18 @@ def spent(run: Status) -> float | None:
     return None if price is None else round(price * seconds_run(run) / 3600, 4)
 
 
-def check_cap(
-    cap: float, whose: str, live: Sequence[RunSpec], new: Sequence[RunSpec], findings: Findings
+def check_caps(
+    caps: Mapping[str, float], new: Sequence[RunSpec], others: Iterable[Status], findings: Findings
 ) -> None:
-    """A run that was launched without a bound, before there was a cap, is left out."""
-    key = f"{whose}budget"
+    live = [run.spec for run in others if run.live]
+    for key, cap in caps.items():
+        _check_cap(key, cap, live, new, findings)
+
+
+def _check_cap(
+    key: str, cap: float, live: Sequence[RunSpec], new: Sequence[RunSpec], findings: Findings
+) -> None:
+    """Refuse new runs that could take the worst case past a cap. An earlier unbounded run is left out."""
     for spec in {one.sweep or one.name: one for one in new if worst_case(one) is None}.values():
         fix = "give the run a timeout or a budget" + (
             "" if spec.price_per_hour else ", and its profile a price"

@@ -19,6 +19,10 @@ def _estimate(spec: RunSpec) -> str:
     return f"{rate}, and ${worst:.2f} at worst, over {show_seconds(spec.time_limit, 2)}."
 
 
+def describe_price(spec: RunSpec) -> str | None:
+    return _estimate(spec) if spec.price_per_hour else None
+
+
 def describe_launch(spec: RunSpec) -> str:
     what = (spec.script or ("a shell" if spec.idle_limit else "its command")) + (
         f" from {spec.code}" if spec.code else ""

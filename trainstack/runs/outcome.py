@@ -1,9 +1,17 @@
-"""What a run was given and what it warns of, as `status` and `report` show them."""
+"""What a run was given, how it stands and what it warns of, as the API and the commands give it."""
 
 import shlex
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import get_args
 
-from ..model.spec import RunSpec, RunWarning, Status
+from ..errors import printable
+from ..model.spec import RunSpec, RunWarning, State, Status
 from ..model.units import show_cores, show_mebibytes, show_seconds
+from ..runner.files import Json
+from .advice import next_step
+from .cost import seconds_run, spent
 
 
 def settings_of(spec: RunSpec) -> dict[str, str]:
@@ -62,3 +70,64 @@ def _unkept_files(run: Status) -> list[RunWarning]:
 
 def warnings_of(run: Status) -> list[RunWarning]:
     return [*run.spec.warnings, *run.warnings, *_unkept_files(run)]
+
+
+def headline(run: Status) -> str:
+    state = f"is {run.state}" if run.live else run.state
+    return printable(f"{run.name} {state}" + (f": {run.reason}" if run.reason else ""))
+
+
+def progress(trials: Sequence[Status]) -> str:
+    counts = Counter(run.state for run in trials)
+    return ", ".join(f"{counts[state]} {state}" for state in get_args(State) if counts[state])
+
+
+def stamp(seconds: float | None) -> str | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+
+
+def run_json(run: Status) -> Json:
+    spec = run.spec
+    history = [
+        {
+            "number": attempt["number"],
+            "state": attempt["state"],
+            "exit_code": attempt.get("exit_code"),
+            "reason": attempt.get("reason", ""),
+            "started": stamp(attempt["started"]),
+            "ended": stamp(attempt.get("ended")),
+        }
+        for attempt in run.attempts
+    ]
+    return {
+        "name": run.name,
+        "state": run.state,
+        "reason": run.reason,
+        "cause": run.cause or None,
+        "next_step": next_step(run),
+        "last_lines": list(run.last_lines),
+        "exit_code": run.exit_code,
+        "owner": spec.owner,
+        "stack": spec.stack,
+        "target": spec.target,
+        "profile": spec.profile,
+        "nodes": spec.nodes,
+        "sweep": spec.sweep,
+        "axes": spec.trial.axes if spec.trial else {},
+        "repo": spec.code.url if spec.code else None,
+        "ref": spec.code.ref if spec.code else None,
+        "commit": spec.commit,
+        "created": stamp(run.created),
+        "ended": stamp(run.ended),
+        "seconds": round(seconds_run(run), 1),
+        "cost": spent(run),
+        "price_per_hour": spec.price_per_hour,
+        "attempts": len(history),
+        "history": history,
+        "checkpoint_dir": run.checkpoint_dir,
+        "metrics": run.metrics,
+        "loads": list(run.loads),
+        "warnings": [one.to_data() for one in warnings_of(run)],
+        "settings": settings_of(spec),
+        "left": run.left,
+    }

@@ -54,16 +54,18 @@ class Plan:
 
 
 def _held(site: Site, runs: list[Status], earlier: Receipt | None) -> list[Held]:
-    """The target knows runs that a failed update left out of the outputs; the outputs know deleted ones."""
+    """The stack's runs: the target knows those that a failed update missed, and the receipt deleted ones."""
     held = {
         run.name: Held(RunReceipt.of(run.spec), run, site.target, in_outputs=False)
         for run in runs
-        if not (run.released or run.spec.idle_limit or run.spec.trial)
+        if not (run.released or run.spec.is_direct or run.spec.trial)
     }
     if earlier:
         target = site.target if earlier.location.same_place(site.location) else open_target(earlier.location)
         for receipt in earlier.runs:
             status = held[receipt.name].status if receipt.name in held else target.observe(receipt.name)
+            if status and status.spec.scope != site.scope:  # it was purged, and another stack has its name
+                status = None
             if not (status and status.released):
                 held[receipt.name] = Held(receipt, status, target, in_outputs=True)
     return list(held.values())
@@ -101,14 +103,6 @@ def _dropping(held: Held, site: Site, wanted: set[str]) -> str | None:
     )
 
 
-def check_caps(site: Site, new: list[RunSpec], staying: list[Status], findings: Findings) -> None:
-    live = [run.spec for run in staying if run.live]
-    platforms = site.offer.budget if site.offer and site.config.role == "run" else None
-    for whose, cap in (("", site.config.budget), ("the platform's ", platforms)):
-        if cap is not None:
-            cost.check_cap(cap, whose, live, new, findings)
-
-
 def plan(
     requests: Sequence[RunRequest],
     site: Site,
@@ -128,9 +122,12 @@ def plan(
     """
     wanted = {request.id for request in requests}
     guard.check_platform_stays(site, earlier)
+    moved = earlier is not None and not earlier.location.same_place(site.location)
+    if earlier and earlier.has_storage:
+        (open_target(earlier.location) if moved else site.target).require_storage()
     runs = site.target.runs(site.scope)
-    boxes = [run for run in runs if run.spec.idle_limit]  # from `trainstack shell`, and in no config
-    held = [one for one in _held(site, runs, earlier) if one.receipt.id in wanted or not only_requested]
+    every = _held(site, runs, earlier)
+    held = [one for one in every if one.receipt.id in wanted or not only_requested]
     names = {one.receipt.name for one in held}
     may_stop = () if sole_launch else may_stop
     consented = {*may_stop, *(one.receipt.name for one in held if one.receipt.id in forced)}
@@ -169,9 +166,9 @@ def plan(
         elif resolved := resolve(request, siblings[request.id], site, findings, consented):
             launches.append(Launch(request, RunReceipt.of(resolved[0]), *resolved, new=True, to_submit=True))
     dropped = [one for one in held if one not in kept]
-    staying = [*(one.status for one in kept if one.status), *boxes]
+    staying = [one.status for one in every if one.status and one not in dropped]
+    staying += (run for run in runs if run.spec.is_direct)
     trials = [run for run in runs if run.spec.trial]
-    moved = earlier is not None and not earlier.location.same_place(site.location)
     before = earlier.sweep if earlier and not moved else None
     if sole_launch or only_requested:
         sweep = SweepPlan(before, kept=trials)
@@ -185,18 +182,20 @@ def plan(
             consented,
             SWEEP in forced,
         )
-    left = [*sweep.dropped]
-    if earlier and earlier.sweep and moved:
-        left += (run for run in open_target(earlier.location).runs(site.scope) if run.spec.trial)
+    behind = open_target(earlier.location).runs(site.scope) if earlier and moved else []
+    left = [*sweep.dropped, *(run for run in behind if run.spec.trial)]
+    stranded = [run for run in behind if run.spec.is_direct and run.live and run.name not in consented]
     staying += sweep.kept
     new = [*(one.spec for one in launches if one.new and one.spec), *(spec for _, spec in sweep.new)]
-    check_caps(site, new, staying, findings)
+    cost.check_caps(site.caps, new and [*site.planned, *new], staying, findings)
+    site.planned.extend(new)
     if not findings.problems:
         staying += guard.guests(site, earlier)
         unwanted = [one for one in dropped if one.receipt.name not in consented]
         guard.raise_refusals(
             [
                 *(_dropping(one, site, wanted) for one in unwanted),
+                *(guard.refusal(one, "the stack would leave its place") for one in stranded),
                 *(guard.lost_needs(one, site) for one in staying),
                 None if SWEEP in forced else guard.dropped_trials(left, consented),
             ]

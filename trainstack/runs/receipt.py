@@ -45,13 +45,19 @@ class Receipt(Stored, frozen=True, omit_defaults=True):
     sweep: SweepReceipt | None = None
     ground: dict[str, Any] | None = None  # a Ground or GcpGround, as the location says
     runs: tuple[RunReceipt, ...] = ()
+    opened: bool = False  # its storage has been made, with or without a run; known only from the state
+
+    @property
+    def has_storage(self) -> bool:
+        """Whether the folder that holds its runs must exist."""
+        return bool(self.opened or self.runs or self.sweep)
 
     @property
     def sweep_settings(self) -> dict[str, Any]:
         return self.sweep.settings if self.sweep else {}
 
     def __str__(self) -> str:
-        """The format comes first. That also keeps Pulumi from spreading the JSON over a screenful."""
+        """The receipt as the stack's output: its format, and then its JSON."""
         return f"{FORMAT} {self.to_json()}"
 
     @classmethod
@@ -62,12 +68,16 @@ class Receipt(Stored, frozen=True, omit_defaults=True):
 
 
 class Note(Stored, frozen=True):
-    """Holds no secret, so the CLI needs neither the stack's lock nor its passphrase."""
+    """What an update leaves in the project, so that commands need no lock or passphrase."""
 
     receipt: Receipt
     offer: dict[str, Any] | None = None  # a Layout or BatchLayout, likewise
     last: str | None = None  # the run launched last
     pending: bool = False  # an update began, and has not written its outputs
+    launched: tuple[str, ...] = ()  # all the runs, and the sweep, of the last update that launched any
+    launched_at: float = 0
+    state_id: str | None = None  # tells this stack from an earlier one of the same name
+    organization: str | None = None
 
     @staticmethod
     def _path(project: Project, stack: str) -> Path:
@@ -83,6 +93,11 @@ class Note(Stored, frozen=True):
             raise TrainstackError(
                 f"{path} is damaged. Delete it; the next `pulumi up` writes it again."
             ) from None
+
+    @classmethod
+    def of_every_stack(cls, project: Project | None) -> list["Note"]:
+        stacks = (path.stem for path in project.private.glob("stacks/*.json")) if project else ()
+        return [note for stack in stacks if project and (note := cls.read(project, stack))]
 
     def write(self, project: Project, stack: str) -> None:
         project.make_private()

@@ -1,17 +1,21 @@
 """Finds the selected stack, its target and its runs, without Pulumi."""
 
+import contextlib
+import os
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..errors import Findings, TrainstackError, nearest, printable, suggest
 from ..model.location import Location
 from ..model.spec import Status
-from ..project import Project, home
+from ..project import NO_PROJECT, Project, home
 from ..targets import Target, open_target
+from . import latest
 from .receipt import Note
+from .stack_file import StackFile
 
 if TYPE_CHECKING:
     from ..config.load import Loaded
@@ -35,58 +39,84 @@ def trials_in(sweep: str, runs: Iterable[Status]) -> list[Status]:
 @dataclass
 class Session:
     project: Project | None
-    stack: str | None
+    file: StackFile | None  # None outside a project, and where no stack is selected
 
     @classmethod
-    def open(cls, stack: str | None) -> "Session":
-        project = Project.require() if stack else Project.find()
-        if project and stack:
-            stack = stack.rpartition("/")[2]
-            if not project.stack_file(stack).exists() and not Note.read(project, stack):
-                raise TrainstackError(
-                    f"--stack {stack}: no such stack here; {suggest(stack, project.stacks())}"
-                )
-        return cls(project, stack or (project.selected_stack() if project else None))
+    def open(cls, stack: str | None = None, folder: str | os.PathLike[str] | None = None) -> "Session":
+        project = Project.chosen(folder)
+        if project is None:
+            if stack:
+                raise TrainstackError(f"--stack {stack}: {NO_PROJECT}")
+            return cls(None, None)
+        name = stack or project.selected_stack()
+        file = StackFile(project, name) if name else None
+        if stack and file and not (project.stack_file(file.stack).exists() or Note.read(project, file.stack)):
+            raise TrainstackError(
+                f"--stack {file.stack}: no such stack here; {suggest(file.stack, project.stacks())}"
+            )
+        return cls(project, file)
+
+    @property
+    def stack(self) -> str | None:
+        return self.file.stack if self.file else None
+
+    def require_file(self) -> StackFile:
+        if self.file is None:
+            unselected = "No stack is selected. Run `pulumi stack select`, or pass --stack."
+            raise TrainstackError(unselected if self.project else NO_PROJECT)
+        return self.file
 
     def require_stack(self) -> tuple[Project, str]:
-        if not self.stack:
-            Project.require()
-            raise TrainstackError("No stack is selected. Run `pulumi stack select`, or pass --stack.")
-        assert self.project
-        return self.project, self.stack
+        return self.require_file().project, self.require_file().stack
 
     @cached_property
     def note(self) -> Note | None:
-        return Note.read(self.project, self.stack) if self.project and self.stack else None
+        """What the last update from this checkout left, or else what the stack's state says."""
+        if self.file is None:
+            return None
+        note = Note.read(self.file.project, self.file.stack)
+        if note and len({note.organization, self.file.organization} - {None}) < 2:
+            return note
+        with contextlib.suppress(TrainstackError):  # the config still says where its runs would be
+            if deployed := self.file.deployed():
+                return Note(receipt=deployed)
+        return None
 
     def config(self, findings: Findings) -> "Loaded":
-        from ..config import sources
         from ..config.load import load
 
-        project, stack = self.require_stack()
-        settings = sources.from_file(project.stack_file(stack), project.name)
-        return load(settings, findings, self.note.receipt.sweep_settings if self.note else None)
+        return load(
+            self.require_file().settings(), findings, self.note.receipt.sweep_settings if self.note else None
+        )
 
-    def one_run(self, run_id: str, values: Mapping[str, str], namespace: str | None = None) -> "Loaded":
-        """The stack's config with this run in place of its own, and perhaps in another namespace."""
-        from ..config import sources
+    def one_run(
+        self, run_id: str, values: Mapping[str, object], namespace: str | None = None, decrypt: bool = False
+    ) -> "Loaded":
+        """The stack's config with this run in place of its own, and perhaps in another namespace.
+
+        With `decrypt`, Pulumi is asked for those secrets that a launch would have to hand over itself.
+        """
         from ..config.keys import flatten
         from ..config.load import load
+        from ..config.sources import Secret
 
-        project, stack = self.require_stack()
         findings = Findings()
-        stored = flatten(sources.from_file(project.stack_file(stack), project.name), findings)
-        settings = {
-            ".".join(key): value for key, value in stored.items() if key[0] not in ("run", "runs", "sweep")
-        }
-        if "repo" in values or "command" in values:
-            settings.pop("defaults.repo", None)
+
+        def shared(decrypted: bool) -> dict[str, object]:
+            stored = flatten(self.file.settings(decrypted), findings) if self.file else {}
+            if "repo" in values or ("command" in values and not decrypt):
+                stored.pop(("defaults", "repo"), None)
+            return {
+                ".".join(key): one for key, one in stored.items() if key[0] not in ("run", "runs", "sweep")
+            }
+
+        settings = shared(False)
+        locked = [key for key, value in settings.items() if isinstance(value, Secret)]
+        if decrypt and locked and ("defaults.repo" in locked or not self.target.traits.platform):
+            settings = shared(True)
         settings |= {f"runs.{run_id}.{key}": value for key, value in values.items()}
         loaded = load(settings | ({"kubernetes.namespace": namespace} if namespace else {}), findings)
-        findings.problems = [
-            replace(one, key=one.key.replace(f"runs.{run_id}.", "run.")) for one in findings.problems
-        ]
-        findings.raise_problems()
+        findings.raise_problems(naming=run_id)
         return loaded
 
     @cached_property
@@ -108,7 +138,7 @@ class Session:
 
     @cached_property
     def library(self) -> "Library":
-        """In a `run` stack, what the platform offers."""
+        """The stack's profiles; in a `run` stack, those that the platform offers."""
         from ..config.models import StackConfig
         from ..hardware.library import Library
 
@@ -122,7 +152,7 @@ class Session:
 
     @cached_property
     def targets(self) -> list[Target]:
-        """One, except for a platform that serves several namespaces."""
+        """The stack's target, and for a platform one more for each further namespace."""
         location, served = self.target.location, self.note.receipt.namespaces if self.note else ()
         others = (name for name in served if name != location.namespace)
         return [self.target, *(open_target(location.within(name)) for name in others)]
@@ -136,7 +166,10 @@ class Session:
         return next((one for one in self.targets if one.location.namespace == namespace), self.target)
 
     def runs(self) -> list[Status]:
-        return sorted((run for target in self.targets for run in target.runs()), key=lambda run: run.created)
+        runs = sorted((run for target in self.targets for run in target.runs()), key=lambda run: run.created)
+        if not runs and self.note and self.note.receipt.has_storage and not self.note.pending:
+            self.target.require_storage()
+        return runs
 
     @cached_property
     def target(self) -> Target:
@@ -160,6 +193,14 @@ class Session:
         search = Search(self.stack, current_owner(config, None), None, None, connect=True)
         return open_target(planner_for(config, findings).locate(search))
 
+    def stop(self, runs: Sequence[Status]) -> None:
+        """Stops one run, or trials of one sweep."""
+        target, reason = self.target_of(runs[0]), f"killed by {self.owner}"
+        if runs[0].spec.trial:
+            target.sweeper.stop([run for run in runs if run.live], reason, release=False)
+        else:
+            target.cancel(runs[0].name, reason)
+
     def find(self, text: str | None, rank: int = 0) -> Status:
         """The run with this name, unique prefix or pod name; by default the one launched last."""
         return self.only(self.select(text), rank)
@@ -175,9 +216,22 @@ class Session:
             raise TrainstackError(f"--node {rank}: the last node of {run.name} is {run.spec.nodes - 1}.")
         return run
 
+    def last_launched(self) -> tuple[str, ...]:
+        """The runs and the sweep of the last update that launched any, or a later direct launch's run."""
+        name, time = latest.recall(self.file)
+        if name and not (self.note and self.note.launched_at > time):
+            return (name,)
+        return (self.note.launched or (self.note.last,)) if self.note and self.note.last else ()
+
+    def select_all(self, texts: Sequence[str]) -> list["Selection"]:
+        """By default, all that was launched last."""
+        if texts:
+            return list(map(self.select, texts))
+        return [*map(self.select, self.last_launched()[:-1]), self.select(None)]
+
     def _last(self) -> str:
-        if self.note and self.note.last:
-            return self.note.last
+        if names := self.last_launched():
+            return names[-1]
         subject = (
             f"Stack {self.stack} has launched no run from here" if self.stack else "No stack is selected"
         )

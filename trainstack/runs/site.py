@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -16,7 +16,7 @@ from ..hardware.library import Library
 from ..hardware.profile import Profile
 from ..model.identity import digest, local_user
 from ..model.location import Location
-from ..model.spec import CodeSpec, Status
+from ..model.spec import CodeSpec, RunSpec, Status
 from ..project import Project
 from ..targets.offer import Offer
 from ..targets.planner import Destination, Search, planner_for
@@ -36,6 +36,7 @@ class Site(Destination):
     stack: str
     owner: str
     ground: "Ground | GcpGround | None" = None  # where the stack makes things in a cloud
+    planned: list[RunSpec] = field(default_factory=list)  # new runs, where each TrainJob is planned alone
 
     @property
     def layouts(self) -> "tuple[Layout, ...]":
@@ -66,6 +67,13 @@ class Site(Destination):
             return found
 
         return staged
+
+    @property
+    def caps(self) -> dict[str, float]:
+        """The budgets that the stack's live runs must keep within together, by their keys."""
+        platforms = self.offer.budget if self.offer and self.config.role == "run" else None
+        found = {"budget": self.config.budget, "the platform's budget": platforms}
+        return {key: cap for key, cap in found.items() if cap is not None}
 
     @cached_property
     def known_runs(self) -> dict[str, Status]:

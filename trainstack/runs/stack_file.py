@@ -1,54 +1,100 @@
-"""Changes a stack through the Pulumi CLI, which keeps the file's comments and secrets."""
+"""A stack's config and state, through the Pulumi CLI wherever its files alone do not say enough."""
 
+import json
 import os
-import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from .. import yamlfile
 from ..config import sources
-from ..errors import TrainstackError
+from ..model.location import Location
+from ..model.stored import check_format
 from ..project import Project
+from ..runner import files
+from .receipt import Receipt
 
-NO_PULUMI = (
-    "The Pulumi CLI is not on PATH. Source .trainstack/env, or see https://www.pulumi.com/docs/install/"
-)
+RUNS_TYPE = "pulumi-python:dynamic/trainstack:Runs"
 
 
 @dataclass(frozen=True)
 class StackFile:
     project: Project
-    stack: str
+    full_name: str  # on Pulumi Cloud, with its organisation
 
-    def _command(self, *args: str) -> list[str]:
-        if not shutil.which("pulumi"):
-            raise TrainstackError(NO_PULUMI)
-        return ["pulumi", *args]
+    @property
+    def stack(self) -> str:
+        return self.full_name.rpartition("/")[2]
+
+    @property
+    def organization(self) -> str | None:
+        return self.full_name.partition("/")[0] if "/" in self.full_name else None
 
     def pulumi(self, *args: str) -> str:
-        command = self._command("--non-interactive", *args)
-        done = subprocess.run(command, cwd=self.project.root, capture_output=True, text=True)
-        if done.returncode:
-            raise TrainstackError(f"`pulumi {' '.join(args[:2])}` failed: {done.stderr.strip()}")
-        return done.stdout
+        return self.project.pulumi(*args, f"--stack={self.full_name}")
 
     def keys(self) -> list[str]:
         """As they stand in the file, flat or at the top of a nest."""
         return list(sources.from_file(self.project.stack_file(self.stack), self.project.name))
 
+    def settings(self, decrypt: bool = False) -> dict[str, Any]:
+        """All that `pulumi up` would see: also what Pulumi.yaml and the stack's environments give it."""
+        path, name = self.project.stack_file(self.stack), self.project.name
+        own = sources.from_file(path, name)
+        if not (
+            decrypt or self.project.has_config or (path.exists() and yamlfile.load(path).get("environment"))
+        ):
+            return own
+        listed = json.loads(self.pulumi("config", "--json", *(["--show-secrets"] if decrypt else [])))
+        values = {key: one["value"] for key, one in listed.items() if "value" in one}
+        hidden = (
+            key.removeprefix(f"{name}:")
+            for key in listed.keys() - values.keys()
+            if key.startswith(f"{name}:")
+        )
+        secret_keys = [key for key in listed if listed[key].get("secret")]
+        unread = {key: own.get(key, sources.Secret(None)) for key in hidden}
+        return sources.from_engine(values, secret_keys, path, name) | unread
+
+    def _resources(self) -> list[dict[str, Any]]:
+        """A file backend's checkpoint is read as it lies, which takes a tenth of the CLI's time."""
+        if (url := self.project.backend_url).startswith("file://"):
+            folder = self.project.root / os.path.expanduser(url.removeprefix("file://").partition("?")[0])
+            stored = files.read(folder / ".pulumi" / "stacks" / self.project.name / f"{self.stack}.json")
+            if stored and stored.get("version") == 3:
+                return list((stored["checkpoint"].get("latest") or {}).get("resources") or [])
+        return list((json.loads(self.pulumi("stack", "export"))["deployment"] or {}).get("resources") or [])
+
+    def deployed(self) -> Receipt | None:
+        """The stack's scope and location, from its state; None if it is not up. It needs no passphrase."""
+        for resource in (
+            one for one in self._resources() if one["type"] == RUNS_TYPE and not one.get("delete")
+        ):
+            outputs = resource["outputs"]
+            check_format(outputs["format"], "This stack")
+            namespaces = tuple(filter(None, outputs.get("namespaces", "").split(",")))
+            return Receipt(
+                owner="",
+                scope=outputs["name"],
+                location=Location.from_json(outputs["location"]),
+                role="platform" if namespaces else "solo",
+                namespaces=namespaces,
+                opened=bool(outputs.get("opened")),
+            )
+        return None
+
     def set(self, values: Mapping[str, str]) -> None:
-        pairs = (f"--plaintext={key}={value}" for key, value in values.items())
-        self.pulumi("config", "set-all", f"--stack={self.stack}", *pairs)
+        self.pulumi("config", "set-all", *(f"--plaintext={key}={value}" for key, value in values.items()))
 
     def remove(self, keys: Sequence[str], *flags: str) -> None:
         if keys:
-            self.pulumi("config", "rm-all", f"--stack={self.stack}", *flags, *keys)
+            self.pulumi("config", "rm-all", *flags, *keys)
 
     def up(self, env: Mapping[str, str]) -> bool:
         """The program makes all its checks before it changes anything, so no preview is needed."""
-        command = self._command(
-            "up", "--yes", "--skip-preview", "--suppress-outputs", f"--stack={self.stack}"
-        )
+        flags = ("--yes", "--skip-preview", "--suppress-outputs", f"--stack={self.full_name}")
+        command = self.project.pulumi_command("up", *flags)
         with subprocess.Popen(command, cwd=self.project.root, env={**os.environ, **env}, stdout=2) as process:
             while True:
                 try:

@@ -81,7 +81,7 @@ def _paths(
 
 
 def _version(request: RunRequest, code: CodeSpec, contents: Contents, file: str | None) -> dict[str, str]:
-    """Only where something may build the repo's package."""
+    """The variable that tells setuptools-scm the version, if the run may build the repo's package."""
     may_build = file or request.config.setup or request.config.command
     variable = may_build and requirements.version_variable(
         contents, requirements.project_of(contents, file or "-")

@@ -33,7 +33,7 @@ class SweepPlan:
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:
-    """As in a shell, * stops at a slash and skips dot files, and ** is any number of folders."""
+    """Whether a path matches a glob: * stops at a slash and skips dot files, and ** is any folders."""
     reached = {0}  # how many of the parts the pattern so far can have used
     for word in pattern:
         if word == "**":
@@ -78,7 +78,7 @@ def _expand(base: RunRequest, sweep: SweepConfig, scripts: Axes, findings: Findi
 def trials_of(
     base: RunRequest, site: Site, earlier: SweepReceipt | None, findings: Findings
 ) -> tuple[list[Trial], SweepReceipt]:
-    """The receipt is yet to be named."""
+    """The trials that the config asks for, and their receipt, which has no name yet."""
     sweep = site.config.sweep
     values = base.config.model_copy(update={"budget": None}).identity()
     pinned = earlier.scripts if earlier and earlier.base == values else {}
@@ -147,7 +147,7 @@ def plan_sweep(
     stopping: Collection[str],
     forced: bool,
 ) -> SweepPlan:
-    """`own` are the stack's trials, of all its sweeps so far."""
+    """Decide which trials to keep, launch and drop. `own` are the trials of all the stack's sweeps."""
     held = [run for run in own if not run.released]
     trials, receipt = trials_of(base, site, earlier, findings) if base else ([], None)
     if not (trials and receipt):

@@ -11,14 +11,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from ..errors import TrainstackError, UnreadableRecordError
+from ..errors import TrainstackError, UnreachableError, UnreadableRecordError
 from ..model.location import Location
 from ..model.spec import RunSpec, Status
 from ..model.traits import traits_of
 from ..runner.files import Json
 from .capacity import Capacity
 from .store import Store
-from .sweeper import TURN, SweepWork
+from .sweeper import TURN, SweepWork, for_each
 
 Record = TypeVar("Record")
 Own = TypeVar("Own", bound="Target")
@@ -36,7 +36,7 @@ class Target(ABC):
         self.traits = traits_of(location.target)
 
     def gather(self, runs: Sequence[Status], what: str) -> dict[str, Any]:
-        """For each run, its "metrics", the same with "curves", or some last lines. See runner.gather."""
+        """For each run, its "metrics", the same with "curves", its "rows", or some last lines."""
         groups: dict[str, list[Status]] = {}
         for run in runs:
             groups.setdefault(run.spec.volume, []).append(run)
@@ -48,6 +48,9 @@ class Target(ABC):
 
     def open_for_runs(self) -> None:  # noqa: B027
         """Hear that the stack's platform is up."""
+
+    def require_storage(self) -> None:  # noqa: B027
+        """Raise if the folder that holds the runs is missing, where that would read as there being none."""
 
     @abstractmethod
     def render(self, spec: RunSpec, archive: Path | None) -> list[Json]:
@@ -94,11 +97,10 @@ class Target(ABC):
 
     def release_all(self, runs: Iterable[Status]) -> None:
         """A trial takes its whole sweep with it."""
-        for spec in {run.spec.sweep or run.name: run.spec for run in runs}.values():
-            if spec.trial:
-                self.sweeper.release(spec.trial.sweep, spec.scope, RELEASED)
-            else:
-                self.release(spec.name)
+        specs = {run.spec.sweep or run.name: run.spec for run in runs}.values()
+        for trial, scope in ((spec.trial, spec.scope) for spec in specs if spec.trial):
+            self.sweeper.release(trial.sweep, scope, RELEASED)
+        for_each((spec.name for spec in specs if not spec.trial), self.release)
 
     def forget(self, name: str) -> None:  # noqa: B027
         """Delete what is kept of an ended run outside its folder."""
@@ -187,6 +189,16 @@ class Sweeper(ABC, Generic[Own]):
         self.start(work, [run for run in self._held(work.sweep, work.scope) if run.live], secrets)
 
     def release(self, sweep: str, scope: str, reason: str) -> None:
+        scopes = {run.spec.scope for run in self.target.runs() if run.spec.sweep == sweep}
+        if scopes and scope not in scopes:  # its trials were purged, and another stack has its name
+            return
         self.stop_feeder(sweep)
         self.stop(self._held(sweep, scope), reason, release=True)
         self.clear(sweep)
+
+
+def missing_storage(location: Location) -> UnreachableError:
+    return UnreachableError(
+        f"Cannot find this stack's runs: {location}/runs is missing, as when its disk is not mounted. "
+        "They may still be going. Mount it and try again; or, if it is gone for good, make that folder."
+    )

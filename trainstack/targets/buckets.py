@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 from ..model.location import Location
-from ..runner.files import Json
 from ..runner.metrics import COLLECTED_COPY
-from ..runner.metrics.curves import summarise
+from ..runner.metrics.curves import all_rows, summarise
 
 
 class Objects(Protocol):
@@ -29,12 +28,12 @@ def bucket_of(location: Location) -> Objects:
     return Bucket(location.aws)
 
 
-def copied_metrics(bucket: Objects, folders: Mapping[str, str]) -> dict[str, Json]:
+def copied_metrics(bucket: Objects, folders: Mapping[str, str], what: str) -> dict[str, object]:
     """For each run, what runner.gather makes of the copy of its metrics under that prefix."""
 
-    def read(prefix: str) -> Json:
+    def read(prefix: str) -> object:
         own, collected = (bucket.get(prefix + name) or b"" for name in ("metrics.jsonl", COLLECTED_COPY))
-        return summarise(own.splitlines(), collected.splitlines())
+        return (all_rows if what == "rows" else summarise)(own.splitlines(), collected.splitlines())
 
     with ThreadPoolExecutor(8) as pool:
         return dict(zip(folders, pool.map(read, folders.values()), strict=True))

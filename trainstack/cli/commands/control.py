@@ -11,7 +11,6 @@ from typer.core import TyperCommand
 from ...errors import TrainstackError, printable
 from ..options import (
     EXIT_ERROR,
-    EXIT_NO,
     RUN_HELP,
     Rank,
     Settings,
@@ -22,6 +21,7 @@ from ..options import (
     complete_victim,
     confirm,
     duration,
+    open_client,
     open_session,
     run_settings,
 )
@@ -65,8 +65,9 @@ def launch(
 
     Words after -- are the script's arguments. With --set command=..., give no SCRIPT; REPO is then optional.
     """
-    from .. import hydra, launcher, views
-    from ..follow import print_logs
+    from ...api import Run
+    from .. import foreground, hydra, launcher
+    from ..follow import to_the_end
     from .project import profiles
 
     if list_profiles:
@@ -78,16 +79,14 @@ def launch(
         )
     if arguments := context.meta.get("arguments"):
         values["args"] = f"{values.get('args', '')} {shlex.join(arguments)}".lstrip()
-    session = open_session(context, stack)
+    client = open_client(context, stack)
+    session = client.session()
     if dry_run or hydra.dry_run():
         return launcher.rehearse(session, values, os.environ.get("NAMESPACE"))
-    session, run = launcher.launch(session, values, os.environ.get("NAMESPACE"))
-    if follow:
-        run = print_logs(session.target, run, 0, None, follow=True)
-        print(views.headline(run), file=sys.stderr)
-        views.say_warnings([run])
-        raise typer.Exit(0 if run.state == "succeeded" else EXIT_NO)
-    return None
+    if session.project is None:  # so there is no stack to add it to
+        raise typer.Exit(foreground.launch(client, values, follow, kill_on_exit=False, strict=False))
+    run = Run(*launcher.launch(session, values, os.environ.get("NAMESPACE")))
+    raise typer.Exit(to_the_end(run) if follow else 0)
 
 
 @commands.command()
@@ -107,7 +106,7 @@ def execute(
     stack: Stack = None,
 ) -> None:
     """Run a command, or a shell, in a running run."""
-    from .. import views
+    from ...runs.outcome import headline
 
     words = [run, *(command or ())] if run else []
     # In `exec -- COMMAND`, no word names a run.
@@ -118,7 +117,7 @@ def execute(
     found = session.find(None if unnamed or not run else words.pop(0), node)
     if found.state != "running":
         raise TrainstackError(
-            f"{views.headline(found)}\nOnly a running run can be entered. `trainstack cp` reaches its files."
+            f"{headline(found)}\nOnly a running run can be entered. `trainstack cp` reaches its files."
         )
     raise typer.Exit(session.target_of(found).execute(found, node, words))
 
@@ -153,6 +152,7 @@ def kill(
     stack: Stack = None,
 ) -> None:
     """Stop a run, all of yours, or everyone's. Checkpoints and logs stay."""
+    from ...runs.outcome import progress
     from .. import stopping, views
 
     session, word = open_session(context, stack), (run or "").strip().lower()
@@ -168,7 +168,7 @@ def kill(
         victims, found = [one for one in selection.runs if one.live], selection.runs[0]
         name = selection.sweep or found.name
         if not victims:
-            how = views.progress(selection.runs) if selection.sweep else found.state
+            how = progress(selection.runs) if selection.sweep else found.state
             print(f"{name} had already ended ({how}).")
             return
         if not session.owns(found) and not session.holds(found):

@@ -23,7 +23,10 @@ def init(
     """Make a ready project. Your Pulumi login stays as it is."""
     from .. import scaffold
 
-    scaffold.init(folder, stack or context.find_root().params.get("stack") or "dev")
+    scaffold.init(
+        Path(context.meta.get("project", "")) / folder,
+        stack or context.find_root().params.get("stack") or "dev",
+    )
 
 
 @commands.command()

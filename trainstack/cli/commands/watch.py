@@ -1,12 +1,13 @@
 """Commands that look at runs."""
 
 import sys
+import time
 from typing import Annotated
 
 import typer
 
 from ...errors import printable
-from ..options import EXIT_NO, EXIT_STILL_LIVE, AsJson, Rank, Run, Stack, duration, open_session
+from ..options import EXIT_NO, EXIT_STILL_LIVE, AsJson, Rank, Run, Stack, complete_run, duration, open_session
 
 commands = typer.Typer()
 
@@ -23,13 +24,14 @@ def ps(
     as_json: AsJson = False,
 ) -> None:
     """List everyone's runs, and what each run and owner has spent."""
+    from ...runs.outcome import run_json
     from .. import terminal, views
 
     session = open_session(context, stack)
     listed = session.select(sweep).runs if sweep else session.runs()
     runs = [run for run in listed if (run.live or not live) and (not mine or session.owns(run))]
     if as_json:
-        terminal.print_json([views.run_json(run) for run in runs])
+        terminal.print_json([run_json(run) for run in runs])
     elif runs and sweep:
         views.print_trials(runs)
     elif runs:
@@ -42,13 +44,12 @@ def ps(
 @commands.command()
 def status(context: typer.Context, run: Run = None, stack: Stack = None, as_json: AsJson = False) -> None:
     """Show a run's state, the cause, and the next step."""
+    from ...runs.outcome import run_json
     from .. import terminal, views
 
     found = open_session(context, stack).select(run)
     if as_json:
-        terminal.print_json(
-            [views.run_json(one) for one in found.runs] if found.sweep else views.run_json(found.runs[0])
-        )
+        terminal.print_json([run_json(one) for one in found.runs] if found.sweep else run_json(found.runs[0]))
     elif found.sweep:
         views.print_trials(found.runs)
     else:
@@ -65,6 +66,7 @@ def logs(
     stack: Stack = None,
 ) -> None:
     """Print a run's output over all its attempts, or the last lines of every trial of a sweep."""
+    from ...api import Run
     from .. import views
     from ..follow import print_logs
 
@@ -76,35 +78,48 @@ def logs(
             print(printable(f"==> {trial.name} ({trial.state}) {views.axes_text(trial)}"))
             print(lines[trial.name].rstrip("\n"), end="\n" * bool(lines[trial.name]))
         return
-    found = session.only(selection, node)
-    print_logs(session.target_of(found), found, node, tail, follow)
+    print_logs(Run(session, session.only(selection)), node, tail, follow)
 
 
 @commands.command()
 def wait(
     context: typer.Context,
-    run: Run = None,
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RUN]...",
+            help="Runs and sweeps. By default, all that the stack launched last.",
+            show_default=False,
+            autocompletion=complete_run,
+        ),
+    ] = None,
     timeout: Annotated[
         str | None, typer.Option(metavar="TIME", help="Give up after this, like 90s or 2h.")
     ] = None,
     stack: Stack = None,
 ) -> None:
-    """Wait for a run, or a whole sweep, to end. Exit 0 only on success."""
+    """Wait for runs and sweeps to end. Exit 0 only if all succeed."""
+    from ...runs import watch
+    from ...runs.outcome import headline, progress
     from .. import follow, views
 
-    seconds = duration("--timeout", timeout) if timeout else None
-    session = open_session(context, stack)
-    selection = session.select(run)
-    target = session.target_of(selection.runs[0])
-    if selection.sweep:
-        runs = follow.wait_for_sweep(target, selection.sweep, selection.runs, seconds)
-        said = f"{selection.sweep}: {views.progress(runs)}"
-    else:
-        runs = [follow.wait(target, selection.runs[0], seconds)]
-        said = views.headline(runs[0])
-    if any(one.live for one in runs):
-        print(f"It is still live after {timeout}. {said}", file=sys.stderr)
-        raise typer.Exit(EXIT_STILL_LIVE)
-    print(said, flush=True)
-    views.say_warnings(runs)
-    raise typer.Exit(0 if runs and all(one.state == "succeeded" for one in runs) else EXIT_NO)
+    deadline = time.monotonic() + duration("--timeout", timeout) if timeout else None
+    session, live, failed, waited = open_session(context, stack), False, False, False
+    for chosen in session.select_all(runs or []):
+        target, left = session.target_of(chosen.runs[0]), deadline and deadline - time.monotonic()
+        if waited:  # so what was seen at the start is out of date
+            chosen = session.select(chosen.sweep or chosen.runs[0].name)
+        with follow.showing() as show:
+            if chosen.sweep:
+                own = watch.wait_for_sweep(target, chosen.sweep, chosen.runs, show, left)
+            else:
+                own = [watch.wait(target, chosen.runs[0], show, left)]
+        said = f"{chosen.sweep}: {progress(own)}" if chosen.sweep else headline(own[0])
+        if any(one.live for one in own):
+            print(f"It is still live after {timeout}. {said}", file=sys.stderr)
+        else:
+            print(said, flush=True)
+            views.say_warnings(own)
+        waited, live = True, live or any(one.live for one in own)
+        failed = failed or not own or any(one.state != "succeeded" for one in own)
+    raise typer.Exit(EXIT_STILL_LIVE if live else EXIT_NO if failed else 0)

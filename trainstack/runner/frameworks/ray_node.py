@@ -42,7 +42,7 @@ def _installed() -> str | None:
 
 
 def _install(pin: str, folder: str) -> None:
-    """Into a folder that the runner has put first on PYTHONPATH, so the image and environment stay."""
+    """Install the pinned Ray into a folder that is first on PYTHONPATH, leaving the image's as it is."""
     if not pin:
         if not importlib.util.find_spec("ray"):
             raise RayError(f"{sys.executable} has no Ray. Use an image with it, run.setup, or run.ray")
@@ -55,7 +55,7 @@ def _install(pin: str, folder: str) -> None:
 
 
 def _command(head: bool) -> list[str]:
-    """Every port is its own, so that other clusters can share the machine."""
+    """The command that starts Ray, on free ports, so that other clusters can share the machine."""
     env, ports = os.environ, free_ports(2)
     memory, shm = (int(env[f"TRAINSTACK_{name}"]) << 20 for name in ("MEMORY", "SHM"))
     store = max(80 << 20, int(min(memory * STORE_SHARE, shm * 0.9)))
@@ -85,7 +85,7 @@ def _command(head: bool) -> list[str]:
 
 
 def _await_head(own: subprocess.Popen[bytes] | None = None) -> None:
-    """A worker waits with no limit, since the head may be installing Ray. Should that fail, all stop."""
+    """Wait until the head listens. A worker has no time limit, since the head may be installing Ray."""
     deadline = time.monotonic() + START_LIMIT
     host, _, port = os.environ["RAY_ADDRESS"].rpartition(":")
     while True:

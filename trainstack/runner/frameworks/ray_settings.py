@@ -13,7 +13,7 @@ from ..hosts.base import Host
 
 
 def _token(host: Host) -> Path:
-    """Made by whichever node comes first, in a folder that only the run's user can enter."""
+    """The file with the cluster's token, which the first node makes in the run's private folder."""
     private = host.folder.private
     private.mkdir(mode=0o700, exist_ok=True)
     files.claim(private / "ray", {"token": os.urandom(32).hex()})
@@ -23,7 +23,7 @@ def _token(host: Host) -> Path:
 
 
 def temp_folder(host: Host, attempt: Attempt) -> Path:
-    """Short, since it holds sockets; and the same on every node, since workers take the head's."""
+    """Ray's temp folder: a short path, since it holds sockets, and the same on every node."""
     import hashlib  # OpenSSL takes megabytes, which runs without Ray are spared
 
     return Path(f"/tmp/ray-{hashlib.sha256(os.fsencode(attempt.path)).hexdigest()[:10]}")

@@ -73,7 +73,7 @@ class Host:
         }
 
     def caches(self) -> dict[str, str]:
-        """Only what tools download goes to the shared cache, and not HF_HOME, which holds a login."""
+        """The variables that send tools' downloads to /cache. HF_HOME is not one, as it holds a login."""
         if "/cache" not in self.mounts:
             return {}
         probe = files.scratch_name(Path("/cache/probe"))
@@ -105,7 +105,7 @@ class Host:
                 raise OSError("it holds an earlier run of the same name; change run.attempt")
 
     def launch_id(self) -> str | None:
-        """Tells launches apart. Once its record is deleted a name is free again, but its folder is there."""
+        """An id of this launch. A deleted record frees its name, while the earlier run's folder stays."""
         return None
 
     def end_job(self) -> None:
@@ -123,25 +123,25 @@ class Host:
         return self.folder.cancel_reason()
 
     def publish(self, progress: Json) -> bool:
-        """Tell those who cannot read the run folder. False if that failed."""
+        """Send the run's progress to those who cannot read its folder. False if that failed."""
         return True
 
     def ship_log(self) -> None:
-        """Likewise, with what is new in this node's log."""
+        """Send what is new in this node's log to those who cannot read the run folder."""
 
     def keep_copy(self, name: str, content: bytes) -> None:
         """Put a file where it can be read when the platform is gone."""
 
 
 def home_host(folder: RunFolder, spec: Json, rank: int, address: str, secrets: dict[str, str]) -> Host:
-    """Where run folders, code and data lie side by side."""
+    """A host on which run folders, code and data lie side by side."""
     home = folder.path.parent.parent
     archive = home / "code" / f"{spec['code']['digest']}.tar.gz" if spec["code"] else None
     return Host(folder, rank, address, archive, home / "data", folder.work, secrets)
 
 
 def instance_type() -> str | None:
-    """On EC2, the firmware says it, so no metadata service is asked."""
+    """The EC2 instance type, if any. The firmware has it, so no metadata service is asked."""
     firmware = Path("/sys/devices/virtual/dmi/id")
     try:
         on_ec2 = (firmware / "sys_vendor").read_text().strip() == "Amazon EC2"

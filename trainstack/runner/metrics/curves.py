@@ -69,6 +69,23 @@ class _Stream:
                 self.series[name].last = value
 
 
+def all_rows(own: Iterable[bytes], collected: Iterable[bytes] = ()) -> list[Json]:
+    """Every row, flattened, source by source. A name that an earlier source has is left out of later ones."""
+    streams: dict[tuple[int, int], list[Json]] = {
+        (0, 0): list(map(rows.flat, filter(None, map(rows.parse, own))))
+    }
+    for key, _, values in filter(None, map(rows.parse_collected, collected)):
+        streams.setdefault(key, []).append(values)
+    found: list[Json] = []
+    for key in sorted(streams):
+        taken = {name for row in found for name in row}.difference(STEPS)
+        for row in streams[key]:
+            kept = {name: value for name, value in row.items() if name not in taken}
+            if len(kept) == len(row) or kept.keys() - set(STEPS):
+                found.append(kept)
+    return found
+
+
 def summarise(own: Iterable[bytes], collected: Iterable[bytes] = ()) -> Json:
     """`own` are the lines of the script's metrics file, and `collected` those of the nodes' collectors."""
     streams = {(0, 0): _Stream()}

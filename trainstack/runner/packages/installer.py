@@ -66,7 +66,9 @@ class Installer:
     def _run(self, command: list[str], env: dict[str, str], quiet: bool = False) -> None:
         done = subprocess.run(command, cwd=self._cwd, env={**env, **self._env}, capture_output=quiet)
         if done.returncode:
-            raise InstallError(f"{'pip' if command[0] == self._python else 'uv'} exited with {done.returncode}")
+            raise InstallError(
+                f"{'pip' if command[0] == self._python else 'uv'} exited with {done.returncode}"
+            )
 
     def _run_pip(self, *words: str, quiet: bool = False) -> None:
         settings = {"PYTHONPATH": str(self._pip), "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1"}

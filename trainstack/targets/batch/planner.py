@@ -52,7 +52,7 @@ def _provide(
 
 
 def _attach(place: AwsPlace, seen: BatchLayout | None, findings: Findings) -> BatchLayout:
-    """With `seen`, AWS is not asked."""
+    """The published platform that a `run` stack uses. With `seen`, AWS is not asked."""
     from .target import read_layout
 
     try:

@@ -134,7 +134,7 @@ class BatchTarget(Target):
     def gather(self, runs: Sequence[Status], what: str) -> dict[str, Any]:
         """From the bucket's copies, so it needs no helper job."""
         if not what.isdigit():
-            return copied_metrics(Bucket(self.place), {run.name: run_keys(run.name) for run in runs})
+            return copied_metrics(Bucket(self.place), {run.name: run_keys(run.name) for run in runs}, what)
         stores = {run.name: BatchStore(run.name, self.place, self.layout) for run in runs}
         return {name: stores[name].read_log(0, 0, int(what))[1].decode(errors="replace") for name in stores}
 

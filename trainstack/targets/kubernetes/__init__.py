@@ -8,10 +8,13 @@ TRAITS = Traits(platform=True, namespaces=True)
 
 
 def open_at(location: Location) -> Target:
-    from .made_target import MadeClusterTarget
     from .sweeper import KubernetesSweeper
     from .target import KubernetesTarget
 
-    target = MadeClusterTarget(location) if location.cloud else KubernetesTarget(location)
+    target = KubernetesTarget(location)
+    if location.cloud:
+        from .made_target import MadeClusterTarget
+
+        target = MadeClusterTarget(location)
     target.sweeper = KubernetesSweeper(target)
     return target

@@ -70,6 +70,9 @@ class Api:
         self, method: str, path: str, body: Json | None = None, expect: int = 404, **options: Any
     ) -> Json | None:
         """None stands for the one error status that the caller expects."""
+        logging.getLogger("trainstack").debug(
+            "%s %s %s", method.upper(), path, options.get("label_selector") or ""
+        )
         try:
             response = self._client.request(
                 method, path, body, serialize=False, _request_timeout=TIMEOUT, **options

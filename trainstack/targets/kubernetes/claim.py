@@ -1,5 +1,6 @@
 """Reaches files on a run's claims: through the run's own pod, or a short-lived CPU pod."""
 
+import contextlib
 import os
 import sys
 import time
@@ -8,10 +9,11 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO
 
-from ...errors import TrainstackError
+from ...errors import ForbiddenError, TrainstackError
 from ...model.spec import PodSpec
 from ...runner.folder import RunFolder
 from ...runner.hosts.base import RUNS
+from ...runner.hosts.pod.api import SWEEP_LABEL
 from ...runner.hosts.pod.host import ARCHIVES, COPIES
 from ..store import SharedStore, check_exit
 from . import kinds
@@ -19,7 +21,7 @@ from .api import Api
 from .exec import Exec, ExecError
 from .manifests import claim_volumes
 from .pods import container_state, is_active, running_pod, waiting_reason
-from .pools import cpu_toleration
+from .pools import CPU_TAINT
 
 HELPER_LIFE = 6 * 3600  # it ends by itself, should its client die
 HELPER_WAIT = 480  # long enough for a new node
@@ -79,6 +81,16 @@ class ClaimStore(SharedStore):
     def _running_pod(self) -> str | None:
         return running_pod(self._api.find(kinds.POD, f"{kinds.RUN_LABEL}={self._name}"))
 
+    def _service_account(self) -> str:
+        """The run's. After a `destroy` and an `up`, the platform's own account has another name."""
+        own = self._settings.service_account
+        with contextlib.suppress(ForbiddenError):
+            if not self._api.get(kinds.SERVICE_ACCOUNT, own):
+                selector = ",".join([*map("=".join, kinds.MANAGED.items()), f"!{SWEEP_LABEL}"])
+                accounts = self._api.find(kinds.SERVICE_ACCOUNT, selector)
+                return next((one["metadata"]["name"] for one in accounts), own)
+        return own
+
     def _start_helper(self) -> str:
         settings = self._settings
         self._helper = name = f"trainstack-helper-{os.urandom(4).hex()}"
@@ -98,10 +110,10 @@ class ClaimStore(SharedStore):
             "restartPolicy": "Never",
             "activeDeadlineSeconds": HELPER_LIFE,
             "terminationGracePeriodSeconds": 1,
-            "serviceAccountName": settings.service_account if "s3" in claims else None,
+            "serviceAccountName": self._service_account() if "s3" in claims else None,
             "automountServiceAccountToken": False,
             "imagePullSecrets": [{"name": secret} for secret in settings.image_pull_secrets],
-            "tolerations": [cpu_toleration(settings.platform)],
+            "tolerations": [{"key": CPU_TAINT, "operator": "Exists"}],
             "containers": [container],
             "volumes": volumes,
         }

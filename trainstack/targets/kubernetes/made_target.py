@@ -82,7 +82,7 @@ class MadeClusterTarget(KubernetesTarget):
         if self.exists or what.isdigit():
             return super().gather(runs, what)
         return copied_metrics(
-            bucket_of(self.location), {run.name: f"{self._copies}{run.name}/" for run in runs}
+            bucket_of(self.location), {run.name: f"{self._copies}{run.name}/" for run in runs}, what
         )
 
     def capacity(self) -> Capacity:

@@ -92,7 +92,7 @@ def attach(config: StackConfig, api: "Api | None", seen: Layout | None, findings
 
 
 def _check_pool_limit(request: RunRequest, profile: Profile, asked: RunSpec, findings: Findings) -> None:
-    """Karpenter counts whole machines against a pool's limit."""
+    """Refuse more nodes than the pool has room for. Karpenter counts whole machines."""
     machines = [machine for machine in profile.machines if machine.holds(asked.cpu, asked.memory, asked.gpus)]
     if not machines:
         return

@@ -1,6 +1,7 @@
 """The verbs of the `kubernetes` target. Pulumi itself creates a run's runtime and TrainJob."""
 
 import contextlib
+import json
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -30,6 +31,14 @@ if TYPE_CHECKING:
 
 def _uses_ray(record: Json) -> bool:
     return '"framework":"ray"' in record.get("data", {}).get("spec", "")
+
+
+def _expects_a_job(record: Json) -> bool:
+    data = record.get("data", {})
+    with contextlib.suppress(ValueError, TypeError):  # a damaged record is reported when it is read
+        is_over = "cancelled" in data or "ended" in json.loads(data.get("progress", "{}"))
+        return not is_over and ("submitted" in data or "progress" in data)
+    return False
 
 
 def cluster_identity(api: "Api") -> str:
@@ -142,17 +151,24 @@ class KubernetesTarget(Target):
 
     def runs(self, scope: str | None = None) -> list[Status]:
         selector = f"{kinds.SCOPE_LABEL}={scope}" if scope else kinds.SCOPE_LABEL
-        jobs = {job["metadata"]["name"]: job for job in self.api.find(kinds.TRAIN_JOB, selector)}
+
+        def find_jobs(kind: kinds.Kind) -> dict[str, Json]:
+            found = self.api.find(kind, selector)
+            return {
+                one["metadata"]["name"]: with_conditions(one) if kind == kinds.RAY_JOB else one
+                for one in found
+            }
+
+        jobs = find_jobs(kinds.TRAIN_JOB)
         pods = defaultdict(list)
         for pod in self.api.find(kinds.POD, selector):
             pods[pod["metadata"]["labels"][kinds.RUN_LABEL]].append(pod)
         listed = self.api.find(kinds.CONFIG_MAP, f"{selector},{kinds.RECORD_LABEL}")
         records = {record["metadata"]["labels"][kinds.RUN_LABEL]: record for record in listed}
         if any(map(_uses_ray, listed)):
-            jobs |= {
-                job["metadata"]["name"]: with_conditions(job)
-                for job in self.api.find(kinds.RAY_JOB, selector)
-            }
+            jobs |= find_jobs(kinds.RAY_JOB)
+        if any(_expects_a_job(record) for name, record in records.items() if name not in jobs):
+            jobs = find_jobs(kinds.TRAIN_JOB) | jobs  # it may have come between the two lists
         evidence = self._evidence()
 
         def read(name: str) -> Status | None:

@@ -18,7 +18,7 @@ from ...runner import LIVE, files, logs
 from ...runner.files import Json
 from ...runner.folder import RunFolder, create_folders
 from ...runner.hosts.local import start
-from ..base import RELEASED, Target, attach, check_resubmission, readable
+from ..base import RELEASED, Target, attach, check_resubmission, missing_storage, readable
 from ..capacity import Capacity, Node
 from ..store import NO_RUN, HomeStore, Store, check_exit
 from . import processes
@@ -44,6 +44,13 @@ class LocalTarget(Target):
 
     def folder(self, name: str) -> RunFolder:
         return RunFolder(self.home / "runs" / name)
+
+    def open_for_runs(self) -> None:
+        (self.home / "runs").mkdir(parents=True, exist_ok=True)
+
+    def require_storage(self) -> None:
+        if not (self.home / "runs").is_dir():
+            raise missing_storage(self.location)
 
     def _command(self, folder: RunFolder) -> list[str]:
         return [sys.executable, "-I", str(folder.runner), "supervise", str(folder.path)]

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import logging
 import os
 import shlex
 import shutil
@@ -99,6 +100,7 @@ class Link:
     def ask(self, home: str, verb: str, **arguments: object) -> Any:
         """One of runner.hosts.slurm.login.Login's verbs. Secrets go in with the rest, on standard input."""
         answer, request = BytesIO(), json.dumps({"home": home, "verb": verb, "arguments": arguments}).encode()
+        logging.getLogger("trainstack").debug("on the login node: %s", verb)
         program, runner = bundle.call("hosts.slurm.login", "answer")
         with tempfile.TemporaryFile() as source:
             source.write(runner + request)

@@ -14,7 +14,7 @@ from ...errors import TrainstackError
 from ...model.spec import RunSpec, Status
 from ...runner.files import Json
 from ...runner.folder import RunFolder
-from ..base import RELEASED, Target, attach, check_resubmission, readable, without_pulumi
+from ..base import RELEASED, Target, attach, check_resubmission, missing_storage, readable, without_pulumi
 from ..capacity import Capacity, Node, Pool
 from ..store import NO_RUN, HomeStore, check_exit
 from . import sbatch
@@ -62,6 +62,13 @@ class SlurmTarget(Target):
             [spec.to_data() for spec in specs],
         )
         self.ask("create", specs=stored, runner=runner, secrets=dict(secrets))
+
+    def open_for_runs(self) -> None:
+        self.ask("open")
+
+    def require_storage(self) -> None:
+        if not self.ask("is_open"):
+            raise missing_storage(self.location)
 
     def prepared(self, specs: Sequence[RunSpec]) -> list[RunSpec]:
         """Builds their environments on the login node, and leaves out the runs that fail at that."""

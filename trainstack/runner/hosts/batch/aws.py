@@ -43,7 +43,7 @@ def sign(
 
 
 def _login() -> dict[str, str]:
-    """ECS renews a role's keys, so they are asked for each time."""
+    """The job's keys. ECS renews them, so they are asked for each time."""
     relative = os.environ.get("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
     url = f"http://169.254.170.2{relative}" if relative else os.environ["AWS_CONTAINER_CREDENTIALS_FULL_URI"]
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5) as answer:

@@ -28,7 +28,7 @@ def run_keys(name: str) -> str:
 
 
 def fetch_spec(name: str) -> Json:
-    """In an array job the name is "-", and the job's index picks it from a list."""
+    """A run's spec. In an array job the name is "-", and the job's index picks it from a list."""
     if name == "-":
         name = fetch_json("trials.json")["names"][int(os.environ["AWS_BATCH_JOB_ARRAY_INDEX"])]
     spec: Json = json.loads(read_record(name, tries=8)["spec"])
@@ -47,7 +47,7 @@ def fetch_json(name: str) -> Json:
 
 
 def _secrets() -> dict[str, str]:
-    """The platform's, then the stack's. Each comes whole, so removing one key breaks no queued job."""
+    """The platform's secrets, then the stack's. Each set is one value, so a removed key breaks no job."""
     found = {}
     for name in sorted(name for name in os.environ if name.startswith("TRAINSTACK_SECRETS_")):
         found.update(json.loads(os.environ.pop(name)))

@@ -15,7 +15,7 @@ def texts(item: Json) -> dict[str, str]:
 
 
 def update(name: str, data: dict[str, str], first_stands: bool = False) -> Json:
-    """It never makes a record."""
+    """The request that sets fields of a run's record, and fails if there is none."""
     value = "if_not_exists(#{0}, :{0})" if first_stands else ":{0}"
     return {
         **item_key(name),

@@ -41,11 +41,13 @@ def is_locked(path: Path) -> bool:
     return False
 
 
-def detach(runner: Path, words: list[str], lock: int, log: Path, env: Mapping[str, str]) -> None:
-    """The process holds `lock` for as long as it lives."""
+def detach(
+    runner: Path, words: list[str], lock: int, log: Path, env: Mapping[str, str], python: str | None = None
+) -> None:
+    """Start the runner in a session of its own. It holds `lock` for as long as it lives."""
     with log.open("ab") as file:
         subprocess.Popen(
-            [sys.executable, "-I", str(runner), *words, str(lock)],
+            [python or sys.executable, "-I", str(runner), *words, str(lock)],
             cwd=runner.parent,
             env=env,
             stdin=subprocess.DEVNULL,
@@ -56,7 +58,7 @@ def detach(runner: Path, words: list[str], lock: int, log: Path, env: Mapping[st
         )
 
 
-def start(folder: RunFolder, env: Mapping[str, str]) -> bool:
+def start(folder: RunFolder, env: Mapping[str, str], python: str | None = None) -> bool:
     with locked(folder.lock) as lock:
         if lock is None or folder.attempts():
             return lock is None
@@ -66,5 +68,6 @@ def start(folder: RunFolder, env: Mapping[str, str]) -> bool:
             lock,
             folder.runner_log,
             {**env, MARKER: str(folder.path)},
+            python,
         )
         return True

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import signal
 import subprocess
-import sys
 
 from ...files import Json
 from ...folder import RunFolder
 from ...processes import children
+from .python import OwnPython
 
 
 def supervise(folder: RunFolder, lock: int) -> None:
     """The nodes inherit `lock`, so the run reads as live for as long as any runner is."""
-    spec = folder.spec()
+    spec, python = folder.spec(), OwnPython()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: folder.cancel_request.touch())
     children.adopt_orphans()
@@ -21,7 +21,7 @@ def supervise(folder: RunFolder, lock: int) -> None:
         attempt = folder.current()
         if attempt.verdict():
             break
-        codes = _run_nodes(folder, spec, lock)
+        codes = _run_nodes(folder, spec, lock, python)
         if attempt.verdict():
             continue
         if all(code > 128 for code in codes) and attempt.members():
@@ -31,10 +31,11 @@ def supervise(folder: RunFolder, lock: int) -> None:
     folder.save()
 
 
-def _run_nodes(folder: RunFolder, spec: Json, lock: int) -> list[int]:
+def _run_nodes(folder: RunFolder, spec: Json, lock: int, python: OwnPython) -> list[int]:
     own = children.Children()
-    start = [sys.executable, "-I", str(folder.runner), "local", str(folder.path)]
-    nodes = [subprocess.Popen([*start, str(rank)], pass_fds=[lock]) for rank in range(spec["nodes"])]
+    executable, env = python.now()
+    start = [executable, "-I", str(folder.runner), "local", str(folder.path)]
+    nodes = [subprocess.Popen([*start, str(rank)], env=env, pass_fds=[lock]) for rank in range(spec["nodes"])]
     while not all(node.pid in own.exit_codes for node in nodes):
         own.pause(1)
         own.reap()

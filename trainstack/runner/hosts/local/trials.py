@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 from ... import files
 from ...folder import RunFolder
+from .python import OwnPython
 from .start import is_locked, start
 
 
@@ -15,6 +15,7 @@ class Trials:
 
     def __init__(self, folder: str, _lock: str) -> None:
         sweep = Path(folder)
+        self._python = OwnPython()
         self._runs = sweep.parent.parent / "runs"
         self._names: list[str] = (files.read(sweep / "trials.json") or {})["names"]
 
@@ -27,4 +28,5 @@ class Trials:
 
     def start(self, name: str) -> bool:
         folder = RunFolder(self._runs / name)
-        return folder.record.exists() and start(folder, os.environ)
+        python, env = self._python.now()
+        return folder.record.exists() and start(folder, env, python)

@@ -25,7 +25,7 @@ class RefusalError(OSError):
 
 
 def call(method: str, path: str, body: Json | None = None, timeout: float = 2) -> Json | None:
-    """None if the object is absent, or for POST if it exists already."""
+    """One request's answer. None if the object is absent, or for POST if it exists already."""
     import http.client  # the launcher imports this module for its names alone
     import ssl
 

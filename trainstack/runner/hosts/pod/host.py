@@ -26,7 +26,7 @@ OUTAGE_LIMIT = 1800.0
 
 
 def _mounted_secrets() -> dict[str, str]:
-    """One numbered folder per Secret, one file per key. Later Secrets win."""
+    """The values of the mounted Secrets, each a numbered folder with a file for each key. Later ones win."""
     found = {}
     for folder in sorted(SECRETS.glob("*"), key=lambda path: int(path.name)):
         for path in folder.iterdir():
@@ -63,7 +63,7 @@ class Pod(Host):
             os.environ.pop("BASH_ENV", None)  # it is for KubeRay's init container
 
     def end_job(self) -> None:
-        """KubeRay would start a Ray run's pods again for ever, so its runners remove it when it has ended."""
+        """Delete the RayJob of a run that has ended, as KubeRay would start its pods again for ever."""
         try:
             call("DELETE", f"{self._job}?propagationPolicy=Background")
         except OSError as error:
@@ -94,7 +94,7 @@ class Pod(Host):
         return reason or (JOB_DELETED if job is None or job["metadata"].get("deletionTimestamp") else None)
 
     def publish(self, progress: Json) -> bool:
-        """The result waits for an API server that has gone away, as until then no node is freed anyway."""
+        """Patch the run's record. A result waits out an outage, during which no node is freed anyway."""
         tries, give_up = RESULT_TRIES if "ended" in progress else 0, time.monotonic() + OUTAGE_LIMIT
         while True:
             try:

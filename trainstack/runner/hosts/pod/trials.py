@@ -13,7 +13,7 @@ from .api import ACCOUNT, SWEEP_LABEL, call, create_patiently, record_name
 
 
 def pack_objects(objects: list[tuple[str, Json]]) -> str:
-    """Each with the path to create it at. The last is the job."""
+    """A trial's objects as text for its record, each with the path to create it at, and the job last."""
     return base64.b64encode(zlib.compress(json.dumps(objects).encode())).decode()
 
 

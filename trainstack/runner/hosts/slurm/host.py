@@ -75,7 +75,7 @@ def become_trial(array: Path) -> NoReturn:
 
 
 def _own_id() -> str:
-    """The last task of an array has the array's own id, which would mean all of them."""
+    """This job's id. In an array it is ARRAY_TASK, as the last task's own number means all of them."""
     array, task = (os.environ.get(f"SLURM_ARRAY_{part}_ID") for part in ("JOB", "TASK"))
     return f"{array}_{task}" if array else os.environ["SLURM_JOB_ID"]
 

@@ -57,7 +57,7 @@ class Login:
         return {"name": name, "record": record, "released": record is not None and folder.released.exists()}
 
     def _details(self, run: Json, jobs: list[Json], noted: Json) -> Json:
-        """The folder is read after the queue, since a runner writes it before its job ends."""
+        """A run with its job and progress. The folder is read after the queue, as it is written first."""
         folder = self._folder(run["name"])
         ours = live(jobs) or [job for job in jobs if job["id"].partition("_")[0] == noted.get("id")]
         details = {"job": ours[0] if ours else None, "submitted": bool(noted), "progress": folder.progress()}
@@ -88,6 +88,12 @@ class Login:
             for run in runs
         ]
 
+    def open(self) -> None:
+        (self.home / "runs").mkdir(parents=True, exist_ok=True)
+
+    def is_open(self) -> bool:
+        return (self.home / "runs").is_dir()
+
     def resolve(self) -> tuple[str, str]:
         """The folder's full path, and the cluster's name."""
         return str(self.home), setting("ClusterName")
@@ -102,7 +108,7 @@ class Login:
         return ours[0] if ours else None
 
     def refusal(self, options: list[str]) -> str | None:
-        """A slurmctld that has just started refuses every job, until its nodes have reported."""
+        """Why sbatch would refuse these options, if it would. A new slurmctld is given time to settle."""
         give_up = time.monotonic() + NODES_REPORT_WITHIN
         while True:
             settled = "unknown" not in slurm("sinfo", "--noheader", "--format=%T")
@@ -126,7 +132,7 @@ class Login:
         return prepare(list(map(self._folder, names)))
 
     def submit(self, name: str, options: list[str], script: str) -> None:
-        """A job whose id was never written down is adopted."""
+        """Submit a run's job, or adopt one whose id was never written down."""
         folder = self._folder(name)
         with folder.lock.open("a") as lock:
             with contextlib.suppress(OSError):  # some cluster file systems have no locks
@@ -138,7 +144,7 @@ class Login:
     def submit_arrays(
         self, sweep: str, groups: list[Json], under_way: list[str], parallel: int | None
     ) -> None:
-        """An array has one set of options and its own limit. To keep within `parallel`, they take turns."""
+        """Submit an array for each group of trials. To keep within `parallel`, the arrays take turns."""
         earlier = sorted({job["id"].partition("_")[0] for job in self._live_jobs(*under_way)})
         limited = parallel and len(under_way) + sum(len(group["names"]) for group in groups) > parallel
         for job in earlier:
@@ -196,7 +202,7 @@ class Login:
                 folder.released.touch()
 
     def job_id(self, name: str) -> str | None:
-        """srun takes a task's own number, and not its place in an array."""
+        """The number of a run's live job, as srun takes it: not its place in an array."""
         ids = (
             slurm("squeue", "--noheader", f"--jobs={job['id']}", "--format=%A")
             for job in self._live_jobs(name)

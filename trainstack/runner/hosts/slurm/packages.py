@@ -16,7 +16,7 @@ from .host import python_in
 
 
 def _build(folder: RunFolder, spec: Json) -> bool:
-    """Its output goes into the run's log, as that of an attempt 0."""
+    """Build a run's environment, with the output in its log as attempt 0. False if that fails."""
     secrets = files.read(folder.secrets) or {}
     env = {**spec["version"], **os.environ, **spec["env"], **secrets}
     env[request.VARIABLE] = request.request_for(spec, home_host(folder, spec, 0, "", secrets))

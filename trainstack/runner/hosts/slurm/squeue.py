@@ -31,7 +31,7 @@ class SlurmError(Exception):
 
 
 def slurm(*command: str, script: str = "") -> str:
-    """Without the user's defaults for these commands, which would filter or reshape what they print."""
+    """Run a Slurm command, without the user's defaults, which would filter or reshape what it prints."""
     env = {
         key: value
         for key, value in os.environ.items()
@@ -51,7 +51,7 @@ def rows(*command: str, fields: dict[str, str]) -> list[Json]:
 
 
 class JobKey(NamedTuple):
-    """An id alone proves nothing, as Slurm gives them out again."""
+    """What identifies a run's job. An id alone proves nothing, as Slurm gives them out again."""
 
     name: str
     folder: str

@@ -8,15 +8,35 @@ from pathlib import Path
 
 import psutil
 
+Command = tuple[list[str], Path]
 
-@cache
-def _command() -> tuple[list[str], Path]:
-    for process in psutil.Process().parents():
+
+def _find(processes: Iterable[psutil.Process], flag: str = "") -> Command | None:
+    for process in processes:
         with contextlib.suppress(psutil.Error):
             words = process.cmdline()
-            if words and Path(words[0]).name == "pulumi":
+            if words and Path(words[0]).name == "pulumi" and any(word.startswith(flag) for word in words):
                 return words, Path(process.cwd())
-    return [], Path.cwd()
+    return None
+
+
+@cache
+def _parent() -> Command | None:
+    return _find(psutil.Process().parents())
+
+
+def _child() -> Command | None:
+    """An inline program of the Automation API is the parent of its engine."""
+    return None if _parent() else _find(psutil.Process().children(), "--client")
+
+
+def _command() -> Command:
+    return _parent() or _child() or ([], Path.cwd())
+
+
+def work_folder() -> Path:
+    """Where the project's files are looked for."""
+    return child[1] if (child := _child()) else Path.cwd()
 
 
 def flag_values(flag: str) -> list[str]:

@@ -1,0 +1,206 @@
+"""The Python API: `Client` and `Run`. The commands launch, follow and stop runs through it too."""
+
+import codecs
+import os
+import posixpath
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from .errors import TrainstackError
+from .model.spec import State, Status
+from .runs import watch
+from .runs.outcome import run_json
+from .runs.session import Session
+
+__all__ = ["Client", "Run", "RunStatus", "TrainstackError"]
+
+DURATIONS = ("timeout", "grace")
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    """A run at one moment, with the fields of `trainstack status --json`."""
+
+    name: str
+    state: State
+    reason: str
+    cause: str | None
+    next_step: str
+    last_lines: list[str]
+    exit_code: int | None
+    owner: str
+    stack: str
+    target: str
+    profile: str
+    nodes: int
+    sweep: str | None
+    axes: dict[str, str]
+    repo: str | None
+    ref: str | None
+    commit: str | None
+    created: str
+    ended: str | None
+    seconds: float
+    cost: float | None
+    price_per_hour: float | None
+    attempts: int
+    history: list[dict[str, Any]]
+    checkpoint_dir: str
+    metrics: dict[str, Any]
+    loads: list[dict[str, Any]]
+    warnings: list[dict[str, str]]
+    settings: dict[str, str]
+    left: dict[str, dict[str, Any]]
+
+
+def _unseen(text: str, since: float) -> None:
+    """The API prints nothing while it waits."""
+
+
+class Run:
+    """One run, on any target. Each method asks the target anew."""
+
+    def __init__(self, session: Session, seen: Status) -> None:
+        self._session = session
+        self._target = session.target_of(seen)
+        self._spec = seen.spec
+        self.name = seen.name
+
+    def __repr__(self) -> str:
+        return f"Run({self.name!r})"
+
+    def look(self) -> Status:
+        """The run as trainstack itself sees it. Unlike `status`, this may change between releases."""
+        return watch.observe(self._target, self.name)
+
+    def status(self) -> RunStatus:
+        return RunStatus(**run_json(self.look()))
+
+    def wait(self, timeout: float | None = None) -> RunStatus:
+        """Its status once it has ended, however it did. After `timeout` seconds, raises TimeoutError."""
+        seen = watch.wait(self._target, self.look(), _unseen, timeout)
+        if seen.live:
+            raise TimeoutError(f"{self.name} is still {seen.state} after {timeout:g} seconds, and goes on.")
+        return RunStatus(**run_json(seen))
+
+    def output(
+        self, follow: bool = False, tail: int | None = None, node: int = 0, show: watch.Show = _unseen
+    ) -> Iterator[bytes]:
+        """As `logs`, but the bytes as they come. `show` hears why the run is waiting."""
+        if not 0 <= node < self._spec.nodes:
+            raise TrainstackError(f"--node {node}: the last node of {self.name} is {self._spec.nodes - 1}.")
+        return watch.output(self._target, self.look(), node, tail, follow, show)
+
+    def logs(self, follow: bool = False, tail: int | None = None, node: int = 0) -> Iterator[str]:
+        """A node's output over all attempts, a line at a time, each with its line break.
+
+        With `follow`, until the run ends; a progress bar then gives each of its states.
+        """
+        rest = ""
+        for text in codecs.iterdecode(self.output(follow, tail, node), "utf-8", "replace"):
+            *lines, rest = (rest + text).split("\n")
+            yield from (f"{line}\n" for line in lines)
+            drawn, bar, rest = rest.rpartition("\r")
+            if bar:
+                yield drawn + bar
+        if rest:
+            yield rest
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """Every row that it has logged so far, from any source, with nested names flattened."""
+        seen = self.look()
+        return list(self._target.gather([seen], "rows")[self.name]) if seen.attempts else []
+
+    def download(
+        self, path: str = "checkpoints", to: str | os.PathLike[str] = ".", force: bool = False
+    ) -> Path:
+        """Copies a file or folder here, as `cp` would, and returns where it is.
+
+        `path` is looked for in the checkpoint folder, which has the outputs, then in `files/`, and then in
+        the run's folder. Nothing is overwritten without `force`.
+        """
+        with self._target.store(self._spec) as store:
+            tops = (store.folder.checkpoints, store.folder.files, store.folder.path)
+            places = [posixpath.join(top, path) for top in tops]
+            if posixpath.isabs(path) or path.strip("/").partition("/")[0] in ("checkpoints", "files"):
+                places.reverse()
+            amounts = store.measure(*(Path(store.locate(place)) for place in places))
+            found = next((place for place, (count, _) in zip(places, amounts, strict=True) if count), None)
+            if found is None:
+                raise TrainstackError(
+                    f"{self.name} has no files at {path}. `status().left` says what it left."
+                )
+            return store.fetch(found, os.fspath(to), force)
+
+    def kill(self) -> None:
+        """Stops it, and returns when its processes are gone. A run that has ended keeps its result."""
+        self._session.stop([self.look()])
+
+
+def _setting(key: str, value: object) -> object:
+    """A Python value as the text, list or mapping that a stack's file would have."""
+    if isinstance(value, Mapping):
+        return {
+            str(name): _setting(key, one) for name, one in value.items() if one is not None or key == "params"
+        }
+    if isinstance(value, list | tuple) and key.partition(".")[0] != "params":
+        return [_setting(key, one) for one in value]
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if key in DURATIONS and isinstance(value, int | float):
+        return f"{round(value)}s"
+    return str(value)
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, stacklevel=5)
+
+
+class Client:
+    """The runs of one stack's target.
+
+    `project` is a folder; by default TRAINSTACK_PROJECT, or the project around the current folder.
+    `stack` is by default the selected one. Outside any project, runs are on this machine.
+    """
+
+    def __init__(self, project: str | os.PathLike[str] | None = None, stack: str | None = None) -> None:
+        first = Session.open(stack, project)
+        self._project, self._file = first.project, first.file
+
+    def session(self) -> Session:
+        """The stack as it is now, for trainstack's own commands. This may change between releases."""
+        return Session(self._project, self._file)
+
+    def launch(self, **keys: object) -> Run:
+        """Starts a new run of the present code, and returns once it is submitted.
+
+        It takes any `run.*` key, as `paramStyle` or `param_style`. A relative `repo` starts at the current
+        folder, which is also the default for a script. Mistakes raise TrainstackError, all at once.
+        """
+        return self.launch_with(keys, _warn)
+
+    def launch_with(
+        self, keys: Mapping[str, object], warn: Callable[[str], None], strict: bool = True
+    ) -> Run:
+        """As `launch`, with the warnings handed to `warn` and not to Python's own."""
+        from .runs import direct
+
+        values = {key: _setting(key, value) for key, value in keys.items() if value is not None}
+        if os.path.isdir(folder := os.path.expanduser(str(values.get("repo", "")))):
+            values["repo"] = os.path.abspath(folder)
+        session = self.session()
+        return Run(session, direct.launch(session, values, warn, strict))
+
+    def runs(self) -> list[Run]:
+        """Everyone's, trials included, the oldest first."""
+        session = self.session()
+        return [Run(session, seen) for seen in session.runs()]
+
+    def run(self, name: str | None = None) -> Run:
+        """The run with this name or unique prefix; by default the one launched last."""
+        session = self.session()
+        return Run(session, session.find(name))

@@ -1,0 +1,128 @@
+"""Launches a run with no Pulumi update. It is in its stack's scope, so `pulumi destroy` stops it."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..config.load import Loaded, RunRequest
+from ..errors import Findings, TrainstackError
+from ..model.identity import digest, local_user, slug
+from ..model.location import Location
+from ..model.spec import RunSpec, Status
+from ..project import Project, home
+from ..targets.planner import planner_for
+from . import cost, latest
+from .receipt import Receipt
+from .resolve import resolve
+from .session import Session
+from .site import Site, find_site
+
+RUN_ID = "direct"
+NO_STACK = "local"  # stands for the stack's name outside any project
+
+
+def require_up(session: Session) -> Receipt:
+    """The stack as its state has it now. Outside any project, a stand-in for `local` that is always up."""
+    if session.project is None:
+        here = Location(target="local", home=str(home()))
+        return Receipt(owner="", scope=digest(NO_STACK, local_user()), location=here)
+    deployed = session.require_file().deployed()
+    if deployed is None:
+        raise TrainstackError(
+            f"Stack {session.stack} is not up, so nothing would hold this run. Run `pulumi up` first."
+        )
+    if deployed.role == "platform":
+        raise TrainstackError(f"Stack {session.stack} is a platform. Launch from a stack whose role is run.")
+    same = session.note and session.note.receipt.scope == deployed.scope
+    return session.note.receipt.replace(opened=deployed.opened) if session.note and same else deployed
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A run that has passed every check that needs no other run."""
+
+    session: Session
+    site: Site
+    spec: RunSpec
+    archive: Path | None
+    secrets: Mapping[str, str]
+
+
+def prepare(
+    session: Session, stack: Receipt, loaded: Loaded, request: RunRequest, warn: Callable[[str], None]
+) -> Prepared:
+    """`stack` is from `require_up`. The name ends at random, so launches need not wait for each other."""
+    findings, project = Findings(), session.project or Project(home())
+    site = find_site(loaded.config, project, session.stack or NO_STACK, findings, stack, provisioning=False)
+    if not site.location.same_place(stack.location):
+        raise TrainstackError(
+            f"The stack is in {stack.location}, and its config says {site.location}. Run `pulumi up` first."
+        )
+    if stack.has_storage:
+        site.target.require_storage()
+    run = request.config
+    name = f"{slug(run.name or (Path(run.script).stem if run.script else site.stack))}-{os.urandom(4).hex()}"
+    request = replace(request, siblings={one.id: one.name for one in stack.runs})
+    resolved = resolve(request, name, site, findings, stopping=())
+    if resolved and not findings.problems:
+        planner_for(site.config, findings).check(site, [(request, resolved[0])])
+    findings.raise_problems(naming=request.id)
+    for warning in findings.warnings:
+        warn(warning)
+    assert resolved
+    secrets = {} if site.target.traits.platform else loaded.config.secrets
+    return Prepared(session, site, resolved[0].replace(direct=True), resolved[1], secrets)
+
+
+@contextlib.contextmanager
+def _within_budget(site: Site, spec: RunSpec) -> Iterator[None]:
+    """Under a cap, launches from this machine take turns, so that each counts those before it."""
+    with contextlib.ExitStack() as held:
+        if site.caps:
+            home().mkdir(parents=True, exist_ok=True)
+            fcntl.flock(held.enter_context((home() / "budget.lock").open("a")), fcntl.LOCK_EX)
+            findings = Findings()
+            cost.check_caps(site.caps, [spec], site.target.runs(site.scope), findings)
+            findings.raise_problems()
+        yield
+
+
+def submit(run: Prepared) -> Status:
+    """No update would finish a launch that stops halfway, so then the run is given up."""
+    target, spec = run.site.target, run.spec
+    with _within_budget(run.site, spec):
+        try:
+            target.submit(spec, run.archive, run.secrets)
+            if require_up(run.session).scope != spec.scope:  # a `destroy` meanwhile has missed it
+                raise TrainstackError(f"Stack {run.site.stack} was destroyed during the launch.")
+        except BaseException:
+            with contextlib.suppress(TrainstackError, OSError):
+                target.release(spec.name)
+            raise
+    status = target.observe(spec.name)
+    assert status
+    return status
+
+
+def launch(
+    session: Session, values: Mapping[str, object], warn: Callable[[str], None], strict: bool = True
+) -> Status:
+    """`values` are keys of `run.*`. `strict` holds unless they or the stack's defaults say otherwise."""
+    stack, loaded = require_up(session), session.one_run(RUN_ID, values, decrypt=True)
+    if not loaded.requests:
+        loaded = session.one_run(RUN_ID, {**values, "repo": str(Path.cwd())}, decrypt=True)
+    (request,) = loaded.requests
+    changes: dict[str, object] = {} if "strict" in request.config.model_fields_set else {"strict": strict}
+    if (
+        "ref" in request.inherited
+        and "repo" not in request.inherited
+        and os.path.isdir(request.config.repo or "")
+    ):
+        changes["ref"] = None  # a folder is run as it stands, whatever `defaults.ref` says of another repo
+    request = replace(request, config=request.config.model_copy(update=changes))
+    status = submit(prepare(session, stack, loaded, request, warn))
+    latest.remember(session.file, status.name)
+    return status
