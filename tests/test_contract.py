@@ -12,6 +12,7 @@ from trainstack.targets import open_target
 
 @pytest.mark.every_target
 def test_the_verbs(stack, repo):
+    stack.up()  # which gives the stack its scope
     stack.set({"run.repo": repo.url, "run.nodes": 2})
     rendered = json.loads(stack.cli("render", "--json"))
     name = stack.launch({})

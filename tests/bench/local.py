@@ -35,6 +35,8 @@ def launching(rounds):
         stack.set({"run.command": STAMP})
         cluster.set({"target": "kubernetes", "run.command": "echo hello"})
 
+        script = Repo(stack.tmp / "code", {"train.sh": STAMP}).path / "train.sh"
+
         def first_output():
             stack.destroy()
             return to_stamp(stack, *UP)
@@ -45,6 +47,7 @@ def launching(rounds):
             rounds,
             floor=lambda: seconds(bare, *UP),
             first=first_output,
+            direct=lambda: to_stamp(stack, CLI, "run", "--set", f"repo={script.parent}", script.name),
             unchanged=lambda: seconds(stack, *UP),
             sdk=lambda: to_stamp(bare, PEERS / "python", Path(__file__).with_name("kubeflow_hello.py")),
             torchx=lambda: to_stamp(bare, *torchx, "-s", "local_cwd", "utils.sh", "sh", "-c", STAMP),
@@ -52,12 +55,15 @@ def launching(rounds):
             dry_run=lambda: seconds(bare, *torchx, *dry_run),
         )
     header("Measure", "Ours", "Beside", "Ratio", "Goal")
-    for what, key in (("`up` to a local job's first output", "first"), ("an unchanged `up`", "unchanged")):
-        ratio_row(what, found[key], "an empty program", found["floor"], 1.4)
+    for what, key, goal in (
+        ("`up` to a local job's first output", "first", 1.2),
+        ("an unchanged `up`", "unchanged", 1.4),
+    ):
+        ratio_row(what, found[key], "an empty program", found["floor"], goal)
         ratio_row(what, found[key], "Kubeflow SDK, first output", found["sdk"], 0.5)
-    ratio = f"{found['first'] / found['torchx']:.2f}"
-    beside = f"TorchX, first output: {found['torchx']:.2f} s"
-    row("`up` to a local job's first output", f"{found['first']:.2f} s", beside, ratio, "none")
+    ratio_row(
+        "`trainstack run` to that output", found["direct"], "TorchX, first output", found["torchx"], 1.5
+    )
     ratio_row("`render` for Kubernetes", found["render"], "TorchX's dry run", found["dry_run"], 0.5)
 
 

@@ -103,6 +103,47 @@ def disk_full_in_up(victim):
     victim.stack.up()
 
 
+@fault(LAUNCH)
+def up_that_targets_something_else(victim):
+    assert "Launched" not in victim.stack.up("--target", "**:Runs::runs")
+    victim.stack.up()
+
+
+@fault(LIVE)
+def runs_resource_replaced(victim):
+    victim.stack.up("--replace", "**:Runs::runs")
+
+
+@fault(LIVE, "local", "slurm")
+def stack_of_the_same_name_destroyed(victim):
+    stack = victim.stack
+    stack.pulumi("stack", "rename", "away")
+    stack.pulumi("stack", "init", "dev", "--copy-config-from", "away")
+    stack.pulumi("config", "rm", "defaults.repo")
+    stack.up()
+    stack.destroy()
+    stack.pulumi("stack", "rm", "--yes")
+    stack.pulumi("stack", "select", "away")
+    stack.pulumi("stack", "rename", "dev")
+    stack.unchanged()
+
+
+@fault(LIVE, "local")
+def storage_unmounted(victim):
+    """For these commands alone, an empty folder is where the disk was."""
+    hide = (
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs none "$0" && exec "$@"',
+        victim.stack.runs.parent,
+    )
+    for verb in ("up", "destroy"):
+        _says(victim.stack.run(*hide, "pulumi", verb, "--yes", "--skip-preview", code=None), "is not mounted")
+    victim.stack.unchanged()
+
+
 @fault(LIVE)
 def pulumi_killed_in_unchanged_up(victim):
     hit = harm.crash(_midway(victim, "up", 0.7), plugins=victim.chance.random() < 0.6)

@@ -1,10 +1,13 @@
 """Promise 1: an unchanged `pulumi up` changes nothing."""
 
 import json
-import shutil
+import subprocess
 
 import pytest
 from support.repos import ROOT
+from support.waiting import until
+
+FIRST_RELEASE = "a6fc76c"
 
 
 def test_nothing_that_moves_by_itself_touches_a_run(stack, repo):
@@ -47,43 +50,45 @@ def test_an_edited_folder_and_a_rotated_secret_leave_the_run_alone(stack, repo):
     assert len(stack.starts(name)) == 1
 
 
+@pytest.mark.every_target(by_hand=["batch"])
 @pytest.mark.long
-def test_an_upgrade_neither_restarts_a_run_nor_breaks_destroy(stack, repo):
-    name = stack.start(repo)
+def test_a_stack_of_the_first_release_with_live_runs_and_a_sweep_upgrades_with_no_change(stack, repo):
+    release = stack.tmp / "release"
+    release.mkdir()
+    subprocess.run(f"git archive {FIRST_RELEASE} | tar -x -C '{release}'", shell=True, cwd=ROOT, check=True)
+    stack.env["PYTHONPATH"] = str(release)  # which comes before the installed one
+    assert "No such option" in stack.cli("--version", code=2)
+    sweep = {"run.repo": repo.url, "sweep.env.L": "(1,2)", "sweep.parallel": 1}
+    name = stack.launch({"runs.a.repo": repo.url, **sweep})
+    stack.await_starts(name, 1)
+    first, second = sorted(stack.states().keys() - {name}, key=lambda one: stack.status(one)["created"])
+    until(lambda: stack.starts(first) or stack.starts(second), "a trial")
+    first, second = (first, second) if stack.starts(first) else (second, first)
 
-    # The project's folder comes first on Python's path, so this copy stands in for the installed release.
-    for package in ("trainstack", "components", "profiles"):
-        shutil.copytree(ROOT / package, stack.root / package)
-    stack.env["PYTHONPATH"] = str(stack.root)
-    for path, old, new in [
-        ("trainstack/runner/node.py", "POLL = 0.1", "POLL = 0.2"),
-        ("trainstack/provider.py", "    serialize_as", "    newer = True\n    serialize_as"),
-        ("trainstack/runner/__init__.py", "RUNNER_SHARE = 15", "RUNNER_SHARE = 16"),
-        (
-            "trainstack/model/spec.py",
-            "    ray: str | None = None\n",
-            "    ray: str | None = None\n    added: int = 1\n",
-        ),
-        (
-            "components/program.py",
-            "def main() -> None:\n",
-            "def main() -> None:\n    print('the newer release')\n",
-        ),
-    ]:
-        text = (stack.root / path).read_text()
-        assert old in text
-        (stack.root / path).write_text(text.replace(old, new))
+    del stack.env["PYTHONPATH"]
+    assert "stays split at every comma" in stack.unchanged()
+    assert stack.finish(first)["attempts"] == 1
+    stack.await_starts(second, 1)  # by the earlier release's feeder
+    direct = stack.cli("run", "--set", f"repo={repo.url}", "train.sh").split()[0]
+    stack.unchanged("--refresh")
+    assert stack.cli("logs", name) == "hello from node 0\n"
 
-    assert "the newer release" in stack.unchanged()
-    assert stack.states() == {name: "running"}
     stack.destroy()
-    assert not stack.leftovers(name)
-    assert len(stack.starts(name)) == 1
+    assert stack.states() == {first: "succeeded", **dict.fromkeys((name, second, direct), "cancelled")}
+    assert [len(stack.starts(one)) for one in (name, first, second)] == [1, 1, 1]
+    assert not any(map(stack.leftovers, (name, second, direct)))
 
 
 def test_the_state_is_never_read_half_written(local):
-    local.up()
-    resources = json.loads(local.pulumi("stack", "export"))["deployment"]["resources"]
-    (reference,) = (one for one in resources if one["type"].endswith("StackReference"))
-    assert [urn.split("::")[2] for urn in reference["dependencies"]] == ["pulumi:providers:pulumi-python"]
+    def waits_for_the_provider():
+        local.up()
+        resources = json.loads(local.pulumi("stack", "export"))["deployment"]["resources"]
+        (reference,) = (one for one in resources if one["type"].endswith("StackReference"))
+        return any("pulumi:providers:pulumi-python" in urn for urn in reference.get("dependencies", ()))
+
+    assert not waits_for_the_provider()
     assert not list(local.root.glob("stacks/.pulumi/**/*.attrs"))
+    local.env["PULUMI_BACKEND_URL"] = "file://./stacks"  # which writes those files, and not atomically
+    local.env["PULUMI_STACK"] = "dev"
+    local.pulumi("stack", "select", "dev")
+    assert waits_for_the_provider()

@@ -92,7 +92,7 @@ class Stack:
         return self.pulumi("destroy", "--yes", "--skip-preview", code=code)
 
     def outputs(self):
-        return json.loads(self.pulumi("stack", "output", "--json"))
+        return json.loads(self.pulumi("stack", "output", "--json", "--show-secrets"))
 
     def launch(self, values, *flags):
         if values:

@@ -180,12 +180,13 @@ def test_the_selected_stack_is_found_whichever_way_pulumi_notes_it(local, monkey
     project = Project.find(local.root)
     local.pulumi("stack", "init", "second")
     monkeypatch.delenv("PULUMI_CONFIG_PASSPHRASE")
-    assert project.selected_stack() == project._read_selection().rpartition("/")[2] == "second"
+    assert project.selected_stack() == project._read_selection()
+    assert project.selected_stack().rpartition("/")[2] == "second"
     assert project._ask_selection().rpartition("/")[2] == "second"
 
     (note,) = local.tmp.glob("pulumi-home/workspaces/*")
     note.write_text(json.dumps({"stacks": {"s3://team": "a", project.backend: "organization/trainstack/b"}}))
-    assert project.selected_stack() == "b"
+    assert project.selected_stack() == "organization/trainstack/b"
 
 
 @pytest.mark.parametrize("verb", ["ps", "status", "logs"])

@@ -1,6 +1,7 @@
 """What the bed cannot show: pools on AWS, and states that are hard to produce."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from support.runs import make_spec, try_spec
@@ -8,7 +9,9 @@ from support.runs import make_spec, try_spec
 from trainstack.config.models import KubernetesConfig
 from trainstack.errors import Findings
 from trainstack.hardware.library import Library
-from trainstack.targets.kubernetes import manifests, pools
+from trainstack.model.location import Location
+from trainstack.targets import open_target
+from trainstack.targets.kubernetes import kinds, manifests, pools
 from trainstack.targets.kubernetes.status import status_of
 
 KARPENTER = {"target": "kubernetes", "kubernetes.clusterName": "c"}
@@ -114,3 +117,15 @@ def test_state_comes_from_record_job_and_pods(tmp_path, data, train_job, pods, s
 def test_a_key_that_the_target_cannot_honour_gets_a_warning(tmp_path, target):
     findings = try_spec(tmp_path, {"target": target}, command="true", spot="true")[1]
     assert findings.warnings == [f"run.spot has no effect on target {target}."]
+
+
+def test_a_trial_that_starts_between_two_lists_is_not_taken_for_cancelled(tmp_path):
+    spec, _ = make_spec(tmp_path, {"target": "kubernetes"}, command="x")
+    record, job = manifests.record(spec), manifests.train_job(spec)
+    record["data"]["submitted"] = "true"
+    for one in (record, job):
+        one["metadata"] |= {"creationTimestamp": "2026-01-01T00:00:00Z", "uid": "1"}
+    answers = {kinds.TRAIN_JOB: [[], [job]], kinds.CONFIG_MAP: [[record]]}
+    target = open_target(Location(target="kubernetes"))
+    target.api = SimpleNamespace(find=lambda kind, *_, **__: answers.get(kind, [[]]).pop(0))
+    assert [run.state for run in target.runs()] == ["queued"]
