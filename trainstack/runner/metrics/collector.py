@@ -76,7 +76,8 @@ class Collector:
         """Each with its time and size, and its source; the oldest first."""
         if search or time.monotonic() >= self._next_search:
             started = time.monotonic()
-            entries = (entry for place in self._places for entry in written.walk(place))
+            found = (entry for place in self._places for entry in written.walk(place))
+            entries = (one for one in found if one.is_file(follow_symlinks=False))  # wandb links to events
             self._found = [(entry.path, source) for entry in entries if (source := _source_of(entry.name))]
             self._next_search = started + (time.monotonic() - started) / SEARCH_SHARE
         changed = []
