@@ -1,9 +1,11 @@
 """What a script writes is kept, and a later attempt is told to go on from it."""
 
 import os
+import shutil
 import signal
 
-from support.runs import advice
+from support.runs import advice, make_spec
+from support.waiting import until
 
 from trainstack.runner.folder import RunFolder
 from trainstack.runner.script import arguments, outputs
@@ -109,6 +111,22 @@ def test_an_output_that_the_script_replaces_is_still_kept(bench):
         ["out/model.pt"],
         ["output-replaced"],
     )
+
+
+def test_a_node_that_is_stopped_before_its_script_leaves_the_outputs_alone(bench, repo):
+    repo.commit({"out/model.pt": "untrained"})
+    run = {"repo": repo.url, "command": "true", "nodes": 2, "outputs": "out"}
+    bench.prepare(**run)
+    spec, archive = make_spec(bench.tmp, **run)
+    for folder in (bench.tmp / "home/code", bench.folder.checkpoints / "out"):
+        folder.mkdir(parents=True, exist_ok=True)
+    shutil.copy(archive, bench.tmp / f"home/code/{spec.code.digest}.tar.gz")
+    (bench.folder.checkpoints / "out/model.pt").write_text("trained")
+    node = bench.node()
+    until(lambda: list(bench.folder.work.glob("*/out/model.pt")), "the code")
+    node.terminate()
+    node.wait()
+    assert ((bench.folder.checkpoints / "out/model.pt").read_text(), bench.warnings()) == ("trained", {})
 
 
 def test_an_output_must_be_a_folder_that_is_not_the_scripts(tmp_path, repo):

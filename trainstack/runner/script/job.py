@@ -63,6 +63,7 @@ class Job:
             if earlier.unkept(self._host.rank).exists():  # its runner was killed
                 self._keep_files(earlier)
         outputs.link(self._spec["outputs"], self._root, self._folder)
+        (self._marks / "linked").touch()
         self._collector.begin(self._root, self._attempt.number)
 
     def start(self, sink: int) -> None:
@@ -145,9 +146,10 @@ class Job:
     def _keep_files(self, attempt: Attempt) -> None:
         """If this fails, the attempt's mark stays, which `status` warns of."""
         root, rank, folder = self._host.root(attempt), self._host.rank, self._folder
-        started = self._host.own_folder(attempt) / "script"
+        started, linked = (self._host.own_folder(attempt) / mark for mark in ("script", "linked"))
         with contextlib.suppress(OSError):
-            if replaced := outputs.rescue(self._spec["outputs"], root, folder):
+            # Until it is linked, an output holds the repo's own files, which must not replace newer ones.
+            if linked.exists() and (replaced := outputs.rescue(self._spec["outputs"], root, folder)):
                 self._warn(
                     "output-replaced",
                     f"The script replaced {replaced[0]}, so that was kept only when the attempt ended. "
