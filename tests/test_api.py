@@ -90,6 +90,15 @@ def test_run_takes_the_repo_around_the_current_folder_and_all_after_the_script(h
     assert "\n x\n" in cli("launch", "cpu", "..", "src/show.sh", "-f", "--", "x", code=1).stdout
 
 
+def test_mistakes_and_warnings_point_at_the_call(here):
+    with pytest.raises(trainstack.TrainstackError, match=r"(?s)run.parms: .*mean params\?\n.*run.nodes = "):
+        trainstack.Client().launch(command="true", parms={"lr": 1}, nodes="x")
+    here.write({".gitignore": "data\n", "data/train.csv": "1"})
+    with pytest.warns(UserWarning, match="git ignores data/") as said:
+        trainstack.Client().launch(repo=".", command="true").wait(60)
+    assert said[0].filename == __file__
+
+
 def test_twenty_launches_at_once_give_twenty_runs(here):
     client = trainstack.Client()
     with ThreadPoolExecutor(20) as pool:

@@ -157,7 +157,7 @@ def _setting(key: str, value: object) -> object:
 
 
 def _warn(text: str) -> None:
-    warnings.warn(text, stacklevel=5)
+    warnings.warn(text, stacklevel=6)
 
 
 class Client:

@@ -10,9 +10,9 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from ..errors import Findings, InvalidError, nearest
+from ..errors import Findings, InvalidError, nearest, suggest
 from .fields import NOT_UNICODE
-from .models import StackConfig
+from .models import RunConfig, StackConfig
 from .sources import Retyped, Secret, decode
 
 Key = tuple[str, ...]
@@ -54,6 +54,15 @@ def _is_section(kind: Any) -> bool:
 
 def _plain(word: str) -> str:
     return word.lower().replace("_", "").replace("-", "")
+
+
+def known_run_keys(values: Mapping[str, object], findings: Findings) -> dict[str, object]:
+    """Refuses the other keys of a call, for which a fix with `pulumi config` would not help."""
+    names = fields_of(RunConfig)
+    unknown = [key for key in values if _plain(key.partition(".")[0]) not in map(_plain, names)]
+    for key in unknown:
+        findings.add(f"run.{key}", None, "unknown key", suggest(key.partition(".")[0], names))
+    return {key: value for key, value in values.items() if key not in unknown}
 
 
 def known_keys(kind: Any = StackConfig, key: Key = ()) -> Iterator[str]:

@@ -96,7 +96,7 @@ class Session:
 
         With `decrypt`, Pulumi is asked for those secrets that a launch would have to hand over itself.
         """
-        from ..config.keys import flatten
+        from ..config.keys import flatten, known_run_keys
         from ..config.load import load
         from ..config.sources import Secret
 
@@ -114,7 +114,7 @@ class Session:
         locked = [key for key, value in settings.items() if isinstance(value, Secret)]
         if decrypt and locked and ("defaults.repo" in locked or not self.target.traits.platform):
             settings = shared(True)
-        settings |= {f"runs.{run_id}.{key}": value for key, value in values.items()}
+        settings |= {f"runs.{run_id}.{key}": value for key, value in known_run_keys(values, findings).items()}
         loaded = load(settings | ({"kubernetes.namespace": namespace} if namespace else {}), findings)
         findings.raise_problems(naming=run_id)
         return loaded
