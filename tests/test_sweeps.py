@@ -16,7 +16,7 @@ echo "$TRAIN_RUN_NAME" >> starts
 echo "tried $MODEL at $SIZE"
 [ "$MODEL$SIZE" != b16 ] || [ -e mended ] || exit 3
 echo "{\\"step\\": 1, \\"throughput\\": 1}" >> "$TRAIN_METRICS_FILE"
-[ "$MODEL$SIZE" != a8 ] || echo '{"throughput": NaN}' >> "$TRAIN_METRICS_FILE"
+[ "$MODEL$SIZE" != a8 ] || printf '%s\\n' '{"through' '{"throughput": NaN}' >> "$TRAIN_METRICS_FILE"
 echo "{\\"step\\": 2, \\"throughput\\": $SIZE}" >> "$TRAIN_METRICS_FILE"
 """
 BASE = {"sweep.env.MODEL": "a,b", "sweep.env.SIZE": "8,16,4"}
