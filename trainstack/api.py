@@ -87,6 +87,10 @@ class Run:
             raise TimeoutError(f"{self.name} is still {seen.state} after {timeout:g} seconds, and goes on.")
         return RunStatus(**run_json(seen))
 
+    def await_start(self, show: watch.Show = _unseen) -> None:
+        """Returns once it has started, or has ended without. `show` hears why it is waiting."""
+        watch.wait(self._target, self.look(), show, until=watch.has_started)
+
     def output(
         self, follow: bool = False, tail: int | None = None, node: int = 0, show: watch.Show = _unseen
     ) -> Iterator[bytes]:

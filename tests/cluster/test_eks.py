@@ -62,7 +62,7 @@ def test_records_outlive_the_cluster_and_return_to_the_next(cluster, kube, aws, 
 
     point_at_the_bed(aws, tmp_path, monkeypatch)
     target = open_target(location)
-    target.launch_box(spec, None)
+    target.submit(spec.replace(direct=True), None, {})
     until(lambda: target.observe(spec.name).state == "succeeded", "the run", every=1)
     copies = tmp_path / "s3" / ".trainstack" / "runs" / spec.name
     assert (copies / "metrics.jsonl").read_text() == '{"loss": 1.5}\n'

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import tarfile
+import zipfile
 
 import pytest
 from support.runs import make_spec
@@ -34,9 +35,9 @@ def test_the_runner_needs_only_python_3_8_and_no_root(tmp_path_factory, repo):
     start = "setpriv --reuid=65534 --regid=65534 --clear-groups /mnt/python/bin/python3 -IS"
     runner = f"/mnt/home/runs/{spec.name}"
     script = f"set -e; {mounts}; cd /; {start} {runner}/runner.pyz supervise {runner} 0; "
-    script += (
-        f"""{start} -c 'import sys; sys.path.append("{runner}/runner.pyz"); import runner.pod, runner.logs'"""
-    )
+    names = [one[:-3].replace("/", ".") for one in zipfile.ZipFile(folder.runner).namelist() if "/" in one]
+    imports = f'import sys; sys.path.append("{runner}/runner.pyz"); import {", ".join(names)}'
+    script += f"{start} -c '{imports}'"
     subprocess.run(
         ["unshare", "--mount", "sh", "-c", script, "-", home, python.removesuffix("/bin/python3")], check=True
     )

@@ -136,7 +136,7 @@ def test_a_run_rendered_for_gke_trains_on_a_node_labelled_as_its_pool(
     labels = declared.one("NodePool", "gpus-on-demand").inputs["nodeConfig"]["labels"]
     kube("label", "node", "testbed", "--overwrite", *(f"{key}={value}" for key, value in labels.items()))
     target = open_target(Location(target="kubernetes", context="bed", namespace=cluster.namespace))
-    target.launch_box(spec, archive)
+    target.submit(spec.replace(direct=True), archive, {})
     until(lambda: not target.observe(spec.name).live, "the run", every=1)
     assert target.observe(spec.name).metrics["accuracy"] >= 0.95
     assert kube.get("pod", kube.pod(spec.name))["metadata"]["annotations"]["gke-gcsfuse/volumes"] == "true"

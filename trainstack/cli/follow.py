@@ -41,6 +41,9 @@ def showing() -> Iterator[Show]:
 
 
 def print_logs(run: Run, rank: int = 0, tail: int | None = None, follow: bool = True) -> None:
+    if follow:
+        with showing() as show:
+            run.await_start(show)
     empty = True
     for data in run.output(follow=follow, tail=tail, node=rank, show=changes()):
         empty = False
