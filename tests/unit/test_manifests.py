@@ -10,6 +10,7 @@ from trainstack.config.models import KubernetesConfig
 from trainstack.errors import Findings
 from trainstack.hardware.library import Library
 from trainstack.model.location import Location
+from trainstack.model.record import final_progress
 from trainstack.targets import open_target
 from trainstack.targets.kubernetes import kinds, manifests, pools
 from trainstack.targets.kubernetes.status import status_of
@@ -111,6 +112,25 @@ def test_state_comes_from_record_job_and_pods(tmp_path, data, train_job, pods, s
     found = status_of(record, train_job, pods, lambda kind, fields: [])
     assert found.state == state
     assert reason in found.reason
+
+
+def test_an_ended_run_is_kept_whole_in_its_record(tmp_path):
+    record = manifests.record(make_spec(tmp_path, KARPENTER, command="x")[0])
+    record["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
+    progress = {
+        "state": "failed",
+        "reason": "it broke",
+        "cause": "script-failed",
+        "last_lines": ["Error"],
+        "exit_code": 3,
+        "ended": 5.0,
+        "attempts": [{"state": "failed"}],
+        "metrics": {"loss": 1},
+        "warnings": [{"kind": "diverged", "text": "It has diverged."}],
+        "left": {"files": {"count": 1}},
+    }
+    record["data"]["progress"] = json.dumps(progress)
+    assert json.loads(final_progress(status_of(record, None, [], lambda kind, fields: []))) == progress
 
 
 @pytest.mark.parametrize("target", ["local", "slurm"])

@@ -31,7 +31,8 @@ def new_record(spec: RunSpec) -> dict[str, str]:
 
 
 def progress_of(run: Status) -> Json:
-    return {field: getattr(run, field) for field in PROGRESS_FIELDS}
+    data = run.to_data()
+    return {field: data[field] for field in PROGRESS_FIELDS}
 
 
 def final_progress(run: Status) -> str:
