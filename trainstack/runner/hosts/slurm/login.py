@@ -224,7 +224,7 @@ class Login:
             )
         used = slurm("sinfo", "--noheader", "--Node", "--Format=NodeHost:200,GresUsed:200").splitlines()
         return {
-            "nodes": rows("sinfo", "--Node", fields=fields),
+            "nodes": rows("sinfo", "--Node", "--sort=N,R", fields=fields),
             "jobs": jobs,
             "used": dict(line.split()[:2] for line in used),
         }
