@@ -112,11 +112,11 @@ def building(folder: Path) -> Iterator[Path]:
     (folder / ".complete").touch()
 
 
-def install_debian_packages() -> None:
+def install_debian_packages(packages: tuple[str, ...] = DEBIAN) -> None:
     known = subprocess.run(
-        ["dpkg-query", "-W", "-f=${db:Status-Status} ", *DEBIAN], capture_output=True, text=True
+        ["dpkg-query", "-W", "-f=${db:Status-Status} ", *packages], capture_output=True, text=True
     )
-    if known.stdout.split() == ["installed"] * len(DEBIAN):
+    if known.stdout.split() == ["installed"] * len(packages):
         return
     print("testbed: installing Debian packages", flush=True)
     wants = Path("/etc/systemd/system/multi-user.target.wants")
@@ -134,14 +134,15 @@ def install_debian_packages() -> None:
             "-y",
             "--no-install-recommends",
             "--no-upgrade",
-            *DEBIAN,
+            *packages,
             DEBIAN_FRONTEND="noninteractive",
         )
     for unit in set(wants.glob("*")) - enabled:
         unit.unlink()
 
 
-def conda(name: str) -> Path:
+def conda(name: str, *packages: str) -> Path:
+    """An environment of these packages, or of those that CONDA lists under the name."""
     folder = CACHE / "conda" / name
     if not is_cached(folder):
         with building(folder):
@@ -154,7 +155,7 @@ def conda(name: str) -> Path:
                 "--override-channels",
                 "-c",
                 "conda-forge",
-                *CONDA[name],
+                *(packages or CONDA[name]),
             )
     return folder
 

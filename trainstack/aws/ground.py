@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import field
 
-from ..config.models import AwsConfig
+from ..config.clouds import AwsConfig
 from ..errors import Findings
 from ..model.identity import digest
 from ..model.location import STACK_TAG, AwsPlace

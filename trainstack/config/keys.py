@@ -28,8 +28,9 @@ PLACEHOLDERS = {
     "byProfile": "<profile>",
     "options": "<option>",
     "priorities": "<name>",
+    "charts": "<addon>",
 }
-NAMED_SECTIONS = (("runs",), ("sweep", "byProfile"), ("quota", "teams"))
+NAMED_SECTIONS = (("runs",), ("sweep", "byProfile"), ("quota", "teams"), ("kubernetes", "charts"))
 VERBATIM_LISTS = ("args", "pattern")  # never split at commas, joined or deduplicated
 MAX_KEYS = 5000
 MOST_SUGGESTIONS = 50  # each takes milliseconds

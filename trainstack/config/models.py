@@ -1,14 +1,13 @@
-"""Every config key: its type, default and meaning. The reference and the JSON Schema are made from these."""
+"""A stack's config keys: type, default and meaning. The reference and the JSON Schema are made from these."""
 
-import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
-from pydantic.alias_generators import to_camel
+from pydantic import Field, create_model
 
-from ..errors import InvalidError
 from ..model.location import TARGETS, TargetName
+from .addons import Addon, ChartConfig
+from .clouds import PRINCIPAL, AwsConfig, BatchConfig, GcpConfig
 from .fields import (
     AS_LIST,
     Axis,
@@ -33,31 +32,15 @@ from .fields import (
     Variable,
     Word,
     Words,
-    between,
     key,
     lower,
     one_of,
     shaped,
     whole,
 )
+from .section import Section
+from .slurm import SlurmConfig, SlurmJob
 
-# sbatch takes any unique start of an option for the option.
-OWN_SBATCH_OPTIONS = (
-    "array chdir error export job-name no-requeue nodes ntasks open-mode output signal wait wrap"
-)
-
-
-def _sbatch_option(name: str) -> str:
-    name = name.strip().lower().removeprefix("--")
-    if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
-        raise InvalidError("not a long option of sbatch", "write it like slurm.options.mail-type.")
-    if any(own.startswith(name) for own in OWN_SBATCH_OPTIONS.split()):
-        raise InvalidError("trainstack relies on its own value for this", "remove it.")
-    return name
-
-
-ADDONS = ("trainer", "karpenter", "nvidia", "kueue", "efa", "kuberay")
-Addon = Annotated[Literal["trainer", "karpenter", "nvidia", "kueue", "efa", "kuberay"], one_of(*ADDONS)]
 RunId = Annotated[
     str,
     shaped(
@@ -73,29 +56,10 @@ Bucket = Annotated[
     str, shaped(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "a bucket's name", "give the name alone, without s3://.")
 ]
 Prefix = Annotated[str, shaped(r"[\w./=-]+", "a key prefix", "write it like datasets/2026/.")]
-PRINCIPAL = r"arn:aws[a-z-]*:iam::\d{12}:(user|role)/[\w+=.@/-]+"
 Subject = Annotated[
     str,
     shaped(rf"(user|group):.+|{PRINCIPAL}", "a user or group", "write user:NAME, group:NAME or an IAM ARN."),
 ]
-Principal = Annotated[
-    str, shaped(PRINCIPAL, "an IAM user or role", "write it like arn:aws:iam::123456789012:role/NAME.")
-]
-Policy = Annotated[
-    str, shaped(r"arn:aws[a-z-]*:iam::(\d{12}|aws):policy/[\w+=.@/-]+", "an IAM policy", "give its ARN.")
-]
-Subnet = Annotated[str, shaped(r"subnet-[0-9a-f]+", "a subnet's id", "write it like subnet-0123abcd.", lower)]
-Region = Annotated[str, shaped(r"[a-z]{2}(-[a-z]+)+-\d", "a region", "write it like us-east-1.", lower)]
-PlatformName = Annotated[
-    str,
-    shaped(
-        r"[a-z]([a-z0-9-]{0,22}[a-z0-9])?",
-        "a platform's name",
-        "use up to 24 letters, digits and dashes.",
-        lower,
-    ),
-]
-SbatchOption = Annotated[str, AfterValidator(_sbatch_option)]
 Origin = Annotated[
     str,
     shaped(
@@ -109,41 +73,11 @@ Names = Annotated[tuple[ObjectName, ...], AS_LIST]
 Count = Annotated[int, whole(0, 1_000_000)]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", alias_generator=to_camel, populate_by_name=True, defer_build=True
-    )
-
-
 class Claims(Section):
     data: ObjectName | None = key("an existing claim to mount at /data")
     checkpoints: ObjectName | None = key("an existing claim to mount at /checkpoints")
     cache: ObjectName | None = key("an existing claim to mount at /cache")
     s3: ObjectName | None = key("an existing claim to mount at /s3", alias="s3")
-
-
-class SlurmJob(Section):
-    partition: Word | None = key("the partition", otherwise="the cluster's default")
-    nodelist: Word | None = key("nodes that it must get, like `gpu[01-02]`")
-    account: Word | None = key("the account to charge")
-    qos: Word | None = key("the quality of service")
-    constraint: Word | None = key("features that its nodes must have")
-    exclusive: Boolean | None = key("whole nodes, shared with no other job", otherwise="`false`")
-    gpu_type: Word | None = key("the type in `--gres=gpu:TYPE:N`", otherwise="any")
-    time: Seconds | None = key(
-        "one stay on the nodes, after which it saves and is requeued",
-        otherwise="what `run.timeout` needs and the partition allows",
-    )
-    container: Annotated[Literal["apptainer", "pyxis"], one_of("apptainer", "pyxis")] | None = key(
-        "run in the run's image, with `apptainer` or `pyxis`", otherwise="no container"
-    )
-    options: dict[SbatchOption, Line] = key("any other option of sbatch; `true` gives a bare flag", {})
-
-
-class SlurmConfig(SlurmJob):
-    host: Word | None = key("the login node, as you would give it to `ssh`", otherwise="this machine")
-    root: Line = key("a folder that all nodes share, for runs, code and data", "~/trainstack")
-    python: Word = key("Python 3.8 or newer, on the login and compute nodes", "python3")
 
 
 class ResumeConfig(Section):
@@ -287,6 +221,7 @@ class KubernetesConfig(Section):
     install: Annotated[tuple[Addon, ...], AS_LIST] = key(
         "any of `trainer`, `karpenter`, `nvidia`, `kueue`, `efa` and `kuberay`", ()
     )
+    charts: dict[Addon, ChartConfig] = key("where an add-on comes from, and how it is set up", {})
     storage_class: ObjectName | None = key("for the stack's own claims", otherwise="the cluster's default")
     claims: Claims = Field(default_factory=Claims)
     service_account: ObjectName | None = key(
@@ -310,44 +245,6 @@ class KubernetesConfig(Section):
     interruption_queue: Word | None = key("the SQS queue, when the stack installs Karpenter")
 
 
-class AwsConfig(Section):
-    region: Region | None = key(
-        "where the platform is", otherwise="your login's at the first `up`, kept from then on"
-    )
-    profile: Line | None = key("a profile in your AWS config", otherwise="your present login")
-    name: PlatformName | None = key(
-        "the platform's name, which tags its storage; a `run` stack on Batch gives it",
-        otherwise="the stack's name, and for `solo` a digest of the owner",
-    )
-    zones: Annotated[tuple[Label, ...], AS_LIST] = key(
-        "the zones of the stack's own VPC", (), "all that EKS can use"
-    )
-    subnets: Annotated[tuple[Subnet, ...], AS_LIST] = key(
-        "existing private subnets with a way out", (), "a new VPC"
-    )
-    admins: Annotated[tuple[Principal, ...], AS_LIST] = key(
-        "IAM users and roles that administer EKS, besides its creator", ()
-    )
-    launchers: Annotated[tuple[Principal, ...], AS_LIST] = key(
-        "IAM users and roles that may launch on a platform", ()
-    )
-    policies: Annotated[tuple[Policy, ...], AS_LIST] = key(
-        "IAM policies for the jobs, as for a dataset's bucket", ()
-    )
-    eks_version: Annotated[str, shaped(r"1\.\d\d", "a Kubernetes release", "write it like 1.35.")] | None = (
-        key("the cluster's Kubernetes release", otherwise="`1.35` at first, and never upgraded")
-    )
-
-
-class GcpConfig(Section):
-    project: Label | None = key("the project's id; required")
-    region: Label = key("where the platform is", "us-central1")
-    name: PlatformName | None = key(
-        "the platform's name, which labels its storage",
-        otherwise="the stack's name, and for `solo` a digest of the owner",
-    )
-
-
 class CacheConfig(Section):
     origins: Annotated[tuple[Origin, ...], AS_LIST] = key(
         "the servers to cache, like `https://storage.googleapis.com`; turns it on", ()
@@ -356,16 +253,6 @@ class CacheConfig(Section):
     keep: Seconds = key("how long a copy is served without asking its origin", 7 * 86400, "`7d`")
     image: Image = key("an image with `nginx`, its slice module and `awk`", "nginx:1.28.0-alpine")
     certificate: Text | None = key("in PEM, the authority to trust instead of the image's")
-
-
-class BatchConfig(Section):
-    helper_image: Image = key(
-        "any small image with `python3`, to reach files",
-        "public.ecr.aws/docker/library/python:3.12.11-slim-bookworm",
-    )
-    capacity_wait: Annotated[Seconds, between(600, 86400, "from 10m to 24h")] = key(
-        "how long a job may wait while EC2 has no such instance", 4 * 3600, "`4h`"
-    )
 
 
 class S3Config(Section):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...config.load import RunRequest
-from ...config.models import SlurmJob
+from ...config.slurm import SlurmJob
 from ...hardware.profile import Profile
 from ...model.location import Location
 from ...model.spec import RunSpec, SlurmSpec

@@ -8,7 +8,7 @@ import re
 import shlex
 from pathlib import Path
 
-from ...config.models import SlurmJob
+from ...config.slurm import SlurmJob
 from ...model.spec import RunSpec
 from ...runner import RUNNER_SHARE
 from ...runner.folder import RunFolder
