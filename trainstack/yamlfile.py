@@ -1,5 +1,6 @@
 """Reads a YAML file with every value kept as the text that was typed."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,22 @@ STRAYS = {
     "\t": "use spaces instead of tabs.",
     "\xa0": "replace the no-break space with an ordinary one.",
 }
+OCTAL = r"[-+]?0o?[0-7]+"
+WHOLE = r"[-+]?[0-9]{1,100}"
+NUMBER = r"[-+]?([0-9]{1,100}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"
+BOOLEAN = "true|True|TRUE|false|False|FALSE"
+
+
+class Unquoted(str):
+    """The text of a number or a boolean that was written without quotes."""
+
+    @property
+    def meaning(self) -> bool | int | float:
+        if re.fullmatch(BOOLEAN, self):
+            return self.lower() == "true"
+        if re.fullmatch(OCTAL, self):  # as in a file's mode
+            return int(self, 8)
+        return int(self) if re.fullmatch(WHOLE, self) else float(self)
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -49,7 +66,11 @@ class _TextLoader(yaml.SafeLoader):
         if isinstance(event, yaml.AliasEvent):
             self._count_again(node, self.depth, line)
         else:
-            _settle(node, is_key=isinstance(parent, yaml.MappingNode) and index is None)
+            is_key = isinstance(parent, yaml.MappingNode) and index is None
+            _settle(node, is_key)
+            unquoted = isinstance(event, yaml.ScalarEvent) and event.implicit[0] and not is_key
+            if unquoted and re.fullmatch(f"{BOOLEAN}|{OCTAL}|{NUMBER}", node.value):
+                node.value = Unquoted(node.value)
             self.whole.add(node)
         self.depth -= 1
         return node
@@ -106,11 +127,11 @@ def _explain(error: yaml.MarkedYAMLError, data: bytes) -> InvalidError:
     return InvalidError(what, "correct that line.")
 
 
-def _parse(data: bytes) -> dict[str, Any]:
+def parse(data: bytes) -> Any:
     if len(data) > MAX_BYTES:
         raise InvalidError("larger than 1 MiB", SMALLER)
     try:
-        content = yaml.load(data, _TextLoader)
+        return yaml.load(data, _TextLoader)
     except InvalidError:
         raise
     except yaml.MarkedYAMLError as error:
@@ -120,6 +141,9 @@ def _parse(data: bytes) -> dict[str, Any]:
     except (ValueError, OverflowError):  # PyYAML's own, as for "\U99999999"
         fix = "put text with backslashes in single quotes."
         raise InvalidError("not valid YAML: an escape or a directive is out of range", fix) from None
+
+
+def _mapping(content: object) -> dict[str, Any]:
     if content is not None and not isinstance(content, dict):
         raise InvalidError("not a mapping", "write one `key: value` per line, with an ordinary space.")
     return content or {}
@@ -128,7 +152,7 @@ def _parse(data: bytes) -> dict[str, Any]:
 def load(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            return _parse(file.read(MAX_BYTES + 1))
+            return _mapping(parse(file.read(MAX_BYTES + 1)))
     except OSError as error:
         what, fix = f"cannot be read: {error.strerror}", "check the file's permissions."
     except InvalidError as error:

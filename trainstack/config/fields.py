@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any
 
@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from ..errors import InvalidError, suggest
 from ..model import units
 from ..runner.script.environment import VARIABLES
-from . import lists
+from . import documents, lists
 
 MAX_TEXT = 32 << 10
 MAX_LINE = 2048
@@ -161,6 +161,8 @@ Expressions = Annotated[
     tuple[Annotated[Text, AfterValidator(_expression)], ...], BeforeValidator(lists.expressions)
 ]
 IgnorePatterns = Annotated[tuple[Annotated[Line, AfterValidator(_ignore_pattern)], ...], AS_LIST]
+Document = Annotated[Mapping[str, Any], BeforeValidator(documents.mapping)]
+Documents = Annotated[Sequence[Mapping[str, Any]], BeforeValidator(documents.mappings)]
 CheckpointGlob = Annotated[str, AfterValidator(_checkpoint_glob)]
 Requirements = Annotated[str, AfterValidator(_requirements)]
 ParamName = Annotated[

@@ -4,13 +4,14 @@ import contextlib
 import json
 import re
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
 from ..errors import Findings, InvalidError, nearest, suggest
+from . import documents
 from .fields import NOT_UNICODE
 from .models import RunConfig, StackConfig
 from .sources import Retyped, Secret, decode
@@ -51,6 +52,11 @@ def fields_of(kind: Any) -> dict[str, Any]:
 
 def _is_section(kind: Any) -> bool:
     return bool(fields_of(kind)) or get_origin(kind) is dict
+
+
+def is_document(kind: Any) -> bool:
+    """Whether the type is `Document` or `Documents`, whose inner keys are the user's own."""
+    return get_origin(kind) in (Mapping, Sequence)
 
 
 def _plain(word: str) -> str:
@@ -146,6 +152,10 @@ class _Flattener:
                     return self.leaf((*key, entry), inner, value)
                 key, kind = (*key, _entry(kind, part)), inner
                 continue
+            if is_document(kind):
+                whole, inside = ".".join(key), ".".join((*key, *parts[index:]))
+                fix = f"give all of {whole} as YAML, or use `pulumi config set --path`; then remove this key."
+                return self.findings.add(inside, None, f"a flat key inside {whole}", fix)
             name = next((name for name in fields_of(kind) if _plain(name) == _plain(part)), None)
             if name is None:
                 return self.unknown(key, kind, parts[index:], value)
@@ -189,6 +199,11 @@ class _Flattener:
 
     def leaf(self, key: Key, kind: Any, value: Any) -> None:
         name, verbatim = ".".join(key), key[-1] in VERBATIM_LISTS
+        if is_document(kind) and isinstance(value, dict | list):
+            try:
+                value = json.dumps(documents.typed(value))
+            except InvalidError as error:
+                return self.refuse(key, None, error.what, error.fix)
         value = self.as_typed(key, value, warn=kind is str or verbatim or is_param(key))
         if isinstance(value, bool):
             value = str(value).lower()
@@ -210,6 +225,7 @@ class _Flattener:
             if not (is_variable(key) or (is_param(key) and kind is str)):
                 return None
             value = value or ""
+        value = str(value) if isinstance(value, str) else value  # no longer Unquoted
         earlier = self.values.setdefault(key, value)
         if earlier != value:
             other = _shown(key, earlier)

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from .keys import PLACEHOLDERS, bare, fields_of
+from .keys import PLACEHOLDERS, bare, fields_of, is_document
 from .models import RunConfig, StackConfig
 
 Schema = dict[str, Any]
@@ -40,6 +40,8 @@ def schema_of(kind: Any, top: bool = True) -> Schema:
         return {"type": ["object", "null"], "properties": properties, "additionalProperties": False}
     if get_origin(kind) is dict:
         return {"type": ["object", "null"], "additionalProperties": schema_of(bare(get_args(kind)[1]), False)}
+    if is_document(kind):
+        return {"type": ["object", "array", "string", "null"]}
     if get_origin(kind) is tuple:
         item = schema_of(bare(get_args(kind)[0]))
         return {"type": ["array", "string", "number", "null"], "items": {"anyOf": [item, {"type": "object"}]}}

@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import yamlfile
 from ..errors import ConfigError, Problem
+from ..yamlfile import Unquoted
 
 # Ignoring these would mean another cluster or account than the user thinks.
 PROVIDERS_KEYS = {"kubernetes:context", "aws:region", "aws:profile", "gcp:project", "gcp:region"}
@@ -50,7 +51,7 @@ def decode(text: str) -> Any:
     if text[:1] not in ("{", "["):
         return text
     try:
-        content = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
+        content = json.loads(text, parse_int=Unquoted, parse_float=Unquoted, parse_constant=str)
     except (ValueError, RecursionError):
         return text
     return content if _is_shallow(content) else text
@@ -89,7 +90,7 @@ def from_file(path: Path, project: str) -> dict[str, Any]:
 def _restore(value: Any, typed: Any, secret: bool) -> Any:
     """The engine says only that an object holds some secret. The file says which value it is."""
     if isinstance(value, bool):
-        value = str(value).lower()
+        value = Unquoted(str(value).lower())
     if _is_secure(typed):
         return Secret(value)
     if isinstance(typed, str):
