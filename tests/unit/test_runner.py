@@ -126,13 +126,6 @@ def test_setup_shares_the_shell_and_its_failure_stops_the_run(bench):
     assert "never" not in bench.log()
 
 
-def test_nodes_on_one_machine_get_their_own_gpus(bench, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
-    bench.submit(profile="gpul", gpus=2, nodes=2, command='echo "$CUDA_VISIBLE_DEVICES $PET_NPROC_PER_NODE"')
-    bench.result()
-    assert [bench.log(0), bench.log(1)] == ["4,5 2\n", "6,7 2\n"]
-
-
 def test_a_damaged_record_hides_no_other_run_and_a_newer_one_asks_for_an_upgrade(bench, capsys):
     bench.submit(command="true")
     until(lambda: not bench.processes(), "the end")

@@ -34,7 +34,7 @@ class Attempt:
         return sorted(int(name[len(prefix) :]) for name in files.names(self.path) if name.startswith(prefix))
 
     def join(self, rank: int, contact: Json) -> bool:
-        self.path.mkdir(parents=True, exist_ok=True)
+        files.make_folder(self.path)
         return files.claim(self.path / f"node-{rank}", {"started": time.time(), **contact})
 
     def members(self) -> list[int]:
@@ -48,7 +48,7 @@ class Attempt:
 
     def beat(self, rank: int) -> None:
         """In place, which a full disk still allows."""
-        with open(os.open(self.path / f"beat-{rank}", os.O_WRONLY | os.O_CREAT, 0o666), "w") as file:
+        with open(os.open(self.path / f"beat-{rank}", os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
             file.write(f"{time.time():.6f}")
 
     def last_beat(self, rank: int) -> float:
@@ -79,7 +79,7 @@ class Attempt:
 
     def interrupt(self, reason: str) -> None:
         """Ask every node to save and stop, so that another attempt can follow."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        files.make_folder(self.path)
         files.write(self.path / "interrupt", {"reason": reason})
 
     def interruption(self) -> str | None:
@@ -103,7 +103,7 @@ class Attempt:
     def close(self, verdict: Json) -> Json:
         """Record the verdict, and return the one that stands: the first."""
         if not self.verdict():
-            self.path.mkdir(parents=True, exist_ok=True)
+            files.make_folder(self.path)
             for rank in self._ranks("reserve"):  # those of runners that died
                 space.free(self.reserve(rank))
             files.claim(self.path / "verdict", verdict)

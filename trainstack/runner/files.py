@@ -15,11 +15,29 @@ def scratch_name(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.urandom(6).hex()}")
 
 
+def make_folder(path: Path) -> None:
+    """Make a folder, and those above it, in which no other user may write, whatever the umask."""
+    try:
+        path.mkdir(0o755, exist_ok=True)
+    except FileNotFoundError:
+        make_folder(path.parent)
+        path.mkdir(0o755, exist_ok=True)
+
+
+def closed(path: str, flags: int) -> int:
+    """An opener for `open`. It makes a file that no other user may write, whatever the umask."""
+    return os.open(path, flags, 0o644)
+
+
 def write(path: Path, value: Json, flush: bool = True) -> None:
+    write_bytes(path, json.dumps(value).encode(), flush)
+
+
+def write_bytes(path: Path, content: bytes, flush: bool = True) -> None:
     scratch = scratch_name(path)
     try:
-        with scratch.open("w", encoding="utf-8") as file:
-            file.write(json.dumps(value))
+        with open(scratch, "wb", opener=closed) as file:
+            file.write(content)
             if flush:
                 file.flush()
                 os.fsync(file.fileno())
@@ -40,7 +58,7 @@ def read(path: Path) -> Json | None:
 def claim(path: Path, value: Json) -> bool:
     """Store `value` unless somebody else has. Renaming a folder is atomic and needs no hard links."""
     scratch = scratch_name(path)
-    scratch.mkdir()
+    scratch.mkdir(0o755)
     try:
         write(scratch / "value.json", value)
         scratch.rename(path)

@@ -9,7 +9,7 @@ import shutil
 import time
 from pathlib import Path
 
-from . import FORMAT, MAX_INTERRUPTIONS, files
+from . import FORMAT, MAX_INTERRUPTIONS, files, sharing
 from .attempt import Attempt, decisive, outcome
 from .files import Json, printable
 
@@ -65,7 +65,7 @@ class RunFolder:
             if text is None:
                 path.unlink()
             else:
-                path.parent.mkdir(exist_ok=True)
+                path.parent.mkdir(0o755, exist_ok=True)
                 files.write(path, {"kind": kind, "text": printable(text)[:LONGEST_WARNING]}, flush=False)
 
     def _findings(self, summary: Json | None) -> Json:
@@ -82,14 +82,19 @@ class RunFolder:
     def create(self, spec: Json) -> None:
         """Make what is missing. This also proves that the storage can write and rename."""
         for path in (self.checkpoints, self.logs):
-            path.mkdir(parents=True, exist_ok=True)
+            files.make_folder(path)
         files.write(self.record, files.read(self.record) or new_record(spec))
+
+    def hide_unmasked(self) -> None:
+        """Keep from other users what may hold a secret. They read the masked copy of the metrics."""
+        self.files.mkdir(0o700, exist_ok=True)
+        self.metrics.touch(0o600)
 
     def ask_to_cancel(self, reason: str) -> None:
         """The first reason stands."""
         if not self.cancel_request.exists():
             request = files.scratch_name(self.cancel_request)
-            request.touch()
+            request.touch(0o644)
             with contextlib.suppress(OSError):  # on a full disk, the empty file must do
                 request.write_text(reason)
             request.replace(self.cancel_request)
@@ -180,22 +185,30 @@ class RunFolder:
         return progress
 
 
+def open_home(home: Path) -> None:
+    """Make the folders that all users of a home share: $TRAINSTACK_HOME, or slurm.root."""
+    for name in ("runs", "data"):
+        sharing.shared_folder(home / name)
+
+
 def create_folders(home: Path, specs: list[Json], runner: bytes, secrets: Json) -> None:
     """Each appears whole or not at all, and one that exists stays. They share one copy of the runner."""
-    (home / "data").mkdir(parents=True, exist_ok=True)
+    open_home(home)
+    sharing.require_room(home / "runs")
     first: Path | None = None
     for spec in specs:
         folder = RunFolder(home / "runs" / spec["name"])
         draft = RunFolder(files.scratch_name(folder.path))
         try:
-            draft.logs.mkdir(parents=True)
-            draft.checkpoints.mkdir()
+            files.make_folder(draft.logs)
+            files.make_folder(draft.checkpoints)
+            draft.work.mkdir(mode=0o700)
             files.write(draft.record, new_record(spec), flush=len(specs) == 1)
             with contextlib.suppress(OSError):  # not every file system has hard links
                 if first:
                     os.link(first, draft.runner)
             if not draft.runner.exists():
-                draft.runner.write_bytes(runner)
+                files.write_bytes(draft.runner, runner, flush=False)
             if secrets:
                 draft.private.mkdir(mode=0o700)
                 files.write(draft.secrets, secrets, flush=len(specs) == 1)
@@ -205,3 +218,4 @@ def create_folders(home: Path, specs: list[Json], runner: bytes, secrets: Json) 
             shutil.rmtree(draft.path, ignore_errors=True)
             if not folder.record.exists():
                 raise
+            sharing.require_own(folder.path)

@@ -17,7 +17,7 @@ from .metrics.curves import all_rows, summarise
 
 def _lines(paths: Iterable[Path]) -> Iterator[bytes]:
     for path in paths:
-        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        with contextlib.suppress(FileNotFoundError, PermissionError), path.open("rb") as file:
             yield from rows.lines(file)
 
 

@@ -7,6 +7,7 @@
 | `task FOLDER` | `sbatch`, for the trial that a Slurm array's index picks |
 | `feed PARALLEL local FOLDER LOCK_FD`, `feed PARALLEL pod SWEEP`, `feed PARALLEL batch` | see dispatcher |
 | `packages` | builds and activates the Python environment; see packages |
+| `driver` | warns if the script will not get its GPUs; see script.driver |
 | `ray COMMAND...`, `errand`, `login` | see frameworks.ray_node, hosts.batch.helper and hosts.slurm.login |
 
 Each mode imports only what it needs, since a run waits for that and keeps it in memory.
@@ -94,6 +95,10 @@ def main() -> int:
         from .packages.request import VARIABLE
 
         return provide(json.loads(os.environ[VARIABLE]))
+    if mode == "driver":
+        from .script.driver import check
+
+        return check()
     if mode == "exec":
         from .script.enter import enter
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import signal
 import tarfile
@@ -70,7 +71,7 @@ class Node:
             return self._take_part() if refusal is None else refusal
         except OSError as error:
             reason = f"cannot keep the run in {self.folder.path}: {error}"
-            if error.errno and error.errno not in space.FULL:
+            if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSYS, errno.EOPNOTSUPP):
                 reason += ". The job's user must be able to write and rename files there"
             complain(reason)
             cause = "disk-full" if error.errno in space.FULL else ""
@@ -84,8 +85,10 @@ class Node:
             return []
 
     def _take_part(self) -> int:
+        if self.host.secrets and self.host.keeps_work:
+            self.folder.hide_unmasked()
         space.reserve(self.attempt.reserve(self.rank))
-        with self.folder.log(self.rank, self.attempt.number).open("ab", buffering=0) as file:
+        with open(self.folder.log(self.rank, self.attempt.number), "ab", 0, opener=files.closed) as file:
             self.log = Log([file, *self.host.mirrors()], self.redactor)
             self.job = Job(self.spec, self.host, self.attempt, self.log, self.redactor)
             with contextlib.suppress(OSError):

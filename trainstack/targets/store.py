@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import re
+import shutil
 import tarfile
 import tempfile
 import threading
@@ -17,7 +18,7 @@ from typing import IO, Any, TypeVar
 
 from .. import bundle
 from ..errors import TrainstackError
-from ..runner import logs, transfer
+from ..runner import logs, sharing, transfer
 from ..runner.folder import RunFolder
 
 Result = TypeVar("Result")
@@ -149,18 +150,27 @@ class Store(ABC):
 
 
 class SharedStore(Store):
-    """Where code archives lie on the same storage as the run folders."""
+    """Where code archives lie beside the run folders: in `archives` on a claim, or in the user's own."""
 
     def __init__(self, folder: RunFolder, archives: Path | None = None) -> None:
         super().__init__(folder)
-        self._archives = archives or folder.path.parents[1] / "code"
+        self._archives = archives
 
     def keep_archive(self, archive: Path) -> None:
-        if self.measure(self._archives / archive.name) != [(1, archive.stat().st_size)]:
-            self.send(archive, f"{self._archives}/", force=True)
+        where = ("claim", self._archives) if self._archives else ("own", self.folder.path.parents[1])
+        folder = Path(os.fsdecode(self._ask(program(sharing, *where))))
+        if self.measure(folder / archive.name) != [(1, archive.stat().st_size)]:
+            with tempfile.TemporaryDirectory() as scratch:
+                copy = Path(shutil.copyfile(archive, Path(scratch, archive.name)))
+                copy.chmod(0o644)  # whatever the umask, since a pod of another user id may need it
+                self.send(copy, f"{folder}/", force=True)
 
     def purge(self, archive: str | None) -> None:
-        self.remove(*([self._archives / archive] if archive else []), self.folder.path)
+        """An archive that another user has stored is left to them."""
+        if archive:
+            root = self._archives.parent if self._archives else self.folder.path.parents[1]
+            self._ask(program(sharing, "discard", root, archive))
+        self.remove(self.folder.path)
 
 
 class HomeStore(SharedStore):

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from .. import files
+from .. import files, sharing
 from ..attempt import Attempt
 from ..files import Json
 from ..folder import RunFolder
 
 RUNS = Path("/checkpoints/runs")  # in a container
-MOUNTS = ("data", "checkpoints", "cache")  # likewise
+ARCHIVES = Path("/checkpoints/.trainstack/code")  # likewise
+CACHE = Path("/cache")
+MOUNTS = ("data", "checkpoints", "cache")
 CACHES = {
     "PIP_CACHE_DIR": "pip",
     "UV_CACHE_DIR": "uv",
@@ -57,10 +60,10 @@ class Host:
         return self.work == self.folder.work
 
     def environments(self) -> Path:
-        """Where Python environments are built and shared. Without a usable /cache, for this node alone."""
+        """Where this user's Python environments are built. Without a usable /cache, for this node alone."""
         if self.keeps_work:
-            return self.folder.path.parent.parent / "environments"
-        return Path("/cache/trainstack/environments") if self.caches() else self.work / "environments"
+            return sharing.own_folder(self.folder.path.parent.parent, "environments")
+        return (sharing.own_folder(CACHE, "trainstack") if self.caches() else self.work) / "environments"
 
     def variables(self, attempt: Attempt) -> dict[str, str]:
         return {
@@ -76,13 +79,16 @@ class Host:
         """The variables that send tools' downloads to /cache. HF_HOME is not one, as it holds a login."""
         if "/cache" not in self.mounts:
             return {}
-        probe = files.scratch_name(Path("/cache/probe"))
+        probe = files.scratch_name(CACHE / "probe")
         try:
             files.write(probe, {}, flush=False)  # which renames, as these tools do and a bucket cannot
             probe.unlink()
+            places = {name: folder.partition("/") for name, folder in CACHES.items()}
+            return {
+                name: str(sharing.cache_folder(CACHE, top) / rest) for name, (top, _, rest) in places.items()
+            }
         except OSError:
             return {}
-        return {name: f"/cache/{folder}" for name, folder in CACHES.items()}
 
     def holds(self, process: Path) -> bool:
         """Whether a process in /proc is the run's."""
@@ -95,14 +101,27 @@ class Host:
         for mount in self.mounts:
             if not os.path.ismount(mount):
                 raise OSError(f"no volume is mounted at {mount}, so what the run wrote there would be lost")
+        if self.folder.path.parent == RUNS:
+            self._share_claim()
         try:
             ours = {"uid": self.launch_id()}
         except OSError:
             return
         if ours["uid"]:
-            self.folder.path.mkdir(parents=True, exist_ok=True)
+            files.make_folder(self.folder.path)
             if not files.claim(self.folder.launch, ours) and files.read_claim(self.folder.launch) != ours:
                 raise OSError("it holds an earlier run of the same name; change run.attempt")
+
+    def _share_claim(self) -> None:
+        """Let pods of other user ids launch beside this one."""
+        if not RUNS.is_dir():
+            sharing.require_room(RUNS.parent)
+        sharing.claim_folder(RUNS)
+        if not self.folder.path.is_dir():
+            sharing.require_room(RUNS)
+        with contextlib.suppress(OSError):  # only large code goes there, and the launcher says if it cannot
+            sharing.claim_folder(ARCHIVES.parent)
+            sharing.claim_folder(ARCHIVES)
 
     def launch_id(self) -> str | None:
         """An id of this launch. A deleted record frees its name, while the earlier run's folder stays."""
@@ -136,7 +155,7 @@ class Host:
 def home_host(folder: RunFolder, spec: Json, rank: int, address: str, secrets: dict[str, str]) -> Host:
     """A host on which run folders, code and data lie side by side."""
     home = folder.path.parent.parent
-    archive = home / "code" / f"{spec['code']['digest']}.tar.gz" if spec["code"] else None
+    archive = sharing.own_folder(home, "code") / f"{spec['code']['digest']}.tar.gz" if spec["code"] else None
     return Host(folder, rank, address, archive, home / "data", folder.work, secrets)
 
 

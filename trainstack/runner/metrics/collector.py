@@ -69,7 +69,7 @@ class Collector:
                 self._save()
 
     def _save(self) -> None:
-        self._folder.collected.mkdir(exist_ok=True)
+        self._folder.collected.mkdir(0o755, exist_ok=True)
         files.write(self._state_file, self._state, flush=False)
 
     def _changed_files(self, search: bool) -> list[tuple[list[int], str, str]]:
@@ -150,7 +150,7 @@ class Collector:
                     self._folder.warn("metrics-skipped", text, source)
                 self._mark(path)["stamp"] = stamp
             if lines and keep:
-                self._folder.collected.mkdir(exist_ok=True)
+                self._folder.collected.mkdir(0o755, exist_ok=True)
                 with self._rows.open("a") as file:
                     file.writelines(["\n", *lines])  # after a line that a killed runner left torn
         except OSError:

@@ -52,7 +52,7 @@ class Latest:
 
     def _save(self) -> None:
         with contextlib.suppress(OSError):
-            self._folder.collected.mkdir(exist_ok=True)
+            self._folder.collected.mkdir(0o755, exist_ok=True)
             files.write(self._state_file, self._state, flush=False)
 
     def _mark(self, key: str) -> Json:

@@ -33,8 +33,8 @@ def _mask_line(line: bytes, redactor: Redactor) -> bytes:
 
 def update_copy(source: Path, copy: Path, mark: Json, redactor: Redactor) -> None:
     """Bring the masked copy of a metrics file up to date. Two nodes that both do so write the same bytes."""
-    copy.parent.mkdir(exist_ok=True)
-    with source.open("rb") as file, open(os.open(copy, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as sink:
+    copy.parent.mkdir(0o755, exist_ok=True)
+    with source.open("rb") as file, open(os.open(copy, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as sink:
         written = sink.seek(mark.get("written", 0) if bookmark.go_to(file, mark) else 0)
         offset = file.tell()
         for line in rows.lines(file):

@@ -1,6 +1,7 @@
 """The verbs of the `local` target."""
 
 import contextlib
+import os
 import shutil
 import socket
 import subprocess
@@ -14,9 +15,9 @@ from ...bundle import runner_zip
 from ...errors import TrainstackError, UnreachableError, UnreadableRecordError
 from ...model.spec import RunSpec, Status
 from ...model.stored import check_format
-from ...runner import LIVE, files, logs
+from ...runner import LIVE, files, logs, sharing
 from ...runner.files import Json
-from ...runner.folder import RunFolder, create_folders
+from ...runner.folder import RunFolder, create_folders, open_home
 from ...runner.hosts.local import start
 from ..base import RELEASED, Target, attach, check_resubmission, missing_storage, readable
 from ..capacity import Capacity, Node
@@ -46,7 +47,7 @@ class LocalTarget(Target):
         return RunFolder(self.home / "runs" / name)
 
     def open_for_runs(self) -> None:
-        (self.home / "runs").mkdir(parents=True, exist_ok=True)
+        open_home(self.home)
 
     def require_storage(self) -> None:
         if not (self.home / "runs").is_dir():
@@ -63,13 +64,14 @@ class LocalTarget(Target):
         folder = self.folder(spec.name)
         if not folder.record.exists():
             self.create([spec], [archive] if archive else [])
+        sharing.require_own(folder.path)
         check_resubmission(self._require(spec.name), spec)
         start.start(folder, processes.launch_environment(secrets, bool(spec.gpus)))
 
     def create(self, specs: Sequence[RunSpec], archives: Sequence[Path]) -> None:
-        (self.home / "code").mkdir(parents=True, exist_ok=True)
+        open_home(self.home)
         for archive in archives:
-            if not (kept := self.home / "code" / archive.name).exists():
+            if not (kept := sharing.own_folder(self.home, "code") / archive.name).exists():
                 Path(shutil.copyfile(archive, files.scratch_name(kept))).replace(kept)
         create_folders(self.home, [spec.to_data() for spec in specs], runner_zip(compiled=True), {})
 
@@ -95,6 +97,8 @@ class LocalTarget(Target):
             record |= {"checkpoint_dir": str(folder.checkpoints), "released": folder.released.exists()}
             return Status.from_data(record)
         except OSError as error:
+            if isinstance(error, PermissionError) and sharing.is_anothers(folder.path):
+                raise UnreadableRecordError(f"{folder.path} is another user's, and closed to you.") from None
             raise UnreachableError(
                 f"Cannot read {folder.path}: {error}. Try again once it is back."
             ) from None
@@ -123,6 +127,8 @@ class LocalTarget(Target):
         except OSError as error:
             raise UnreachableError(f"Cannot read {self.home}: {error}. Check TRAINSTACK_HOME.") from None
         names = [name for name in names if self.folder(name).path.is_dir()]
+        if scope:
+            names = [name for name in names if not sharing.is_closed(self.folder(name).path)]
         return self.sweeper.with_turns(
             [run for run in readable(names, self._read) if scope in (None, run.spec.scope)]
         )
@@ -135,6 +141,7 @@ class LocalTarget(Target):
 
     def execute(self, run: Status, rank: int, command: Sequence[str]) -> int:
         folder = self.folder(run.name)
+        sharing.require_own(folder.path)
         visit = [sys.executable, "-I", str(folder.runner), "exec", "local", str(folder.path), str(rank)]
         return attach([*visit, *command], processes.environment(folder))
 
@@ -151,6 +158,8 @@ class LocalTarget(Target):
         folder, run = self.folder(name), self.observe(name)
         grace = run.spec.grace if run else 5
         if run and run.live:
+            if not os.access(folder.path, os.W_OK) and sharing.is_anothers(folder.path):
+                raise TrainstackError(f"{name} is another Unix user's run. Only they or root can stop it.")
             folder.ask_to_cancel(reason)
         deadline = time.monotonic() + grace + 10
         while processes.has_runner(folder) and time.monotonic() < deadline:
