@@ -68,6 +68,8 @@ class SlurmSpec(Stored, frozen=True):
     cpus: int
     python: str
     container: str | None
+    once: bool = False  # the script starts on the first node only, and its own srun starts the tasks
+    omitted: tuple[str, ...] = ()  # those of sbatch.ALWAYS that the user has left out
 
 
 class TrialSpec(Stored, frozen=True):
