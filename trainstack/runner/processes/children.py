@@ -11,9 +11,10 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 
 from . import table
-from .signals import Stop, send
+from .signals import Stop, own_trees, send
 
 TIME_FOR_TRAPS = 3.0  # seconds, and at most a quarter of the grace
 PR_SET_CHILD_SUBREAPER = 36
@@ -59,15 +60,23 @@ class Children:
             killed = os.WIFSIGNALED(status)
             self.exit_codes[pid] = 128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
 
-    def stop(self, grace: float, session: int | None = None) -> None:
-        """SIGTERM the script's session, then whatever outlives it; SIGKILL all after `grace` seconds."""
+    def stop(
+        self,
+        grace: float,
+        session: int | None = None,
+        stop_tasks: Callable[[], None] | None = None,
+    ) -> None:
+        """SIGTERM the script's session, then whatever outlives it; SIGKILL all after `grace` seconds.
+
+        `stop_tasks` begins to stop the tasks of the script's srun, which is then left to end with them.
+        """
         deadline = time.monotonic() + grace
 
         def group_lives(number: int = 0) -> bool:
             return session is not None and send(-session, number)
 
         if table.available():
-            self._end_in_turn(session, deadline, min(TIME_FOR_TRAPS, grace / 4))
+            self._end_in_turn(session, deadline, min(TIME_FOR_TRAPS, grace / 4), stop_tasks)
         else:
             group_lives(signal.SIGTERM)
         while self.reap() or group_lives():
@@ -77,9 +86,17 @@ class Children:
                     send(pid, signal.SIGKILL)
             self.pause(0.02)
 
-    def _end_in_turn(self, session: int | None, deadline: float, time_for_traps: float) -> None:
+    def _end_in_turn(
+        self,
+        session: int | None,
+        deadline: float,
+        time_for_traps: float,
+        stop_tasks: Callable[[], None] | None,
+    ) -> None:
         while self.reap() and time.monotonic() < deadline:
-            stop, session = Stop(session), None
+            stop, session = Stop(own_trees(session), spare_srun=bool(stop_tasks)), None
+            if stop_tasks:  # only now, since the shell must be paused before its srun returns
+                stop_tasks()
             while stop.step() and time.monotonic() < deadline:
                 if time.monotonic() > deadline - time_for_traps:
                     stop.release_shells()

@@ -28,9 +28,13 @@ def send(pid: int, number: int) -> bool:
     return True
 
 
-def _script(session: int | None) -> list[Process]:
-    """The tops of the script's trees, less data loaders and daemons. Without a session, of all trees."""
-    tops = [top for top in table.snapshot() if session in (None, top.session)]
+def own_trees(session: int | None) -> list[Process]:
+    """The tops of the script's trees. Without a session, of all this process's trees."""
+    return [top for top in table.snapshot() if session in (None, top.session)]
+
+
+def _pruned(tops: list[Process]) -> list[Process]:
+    """The same trees, less data loaders and daemons."""
     for process in (member for top in tops for member in top.family()):
         # A launcher, or `setsid`, gives what the script waits for a session of its own.
         waited_for = process.is_launcher or process.is_shell
@@ -56,7 +60,7 @@ def pass_on(number: int, session: int) -> bool:
     """Send a signal such as SIGUSR1 to those that handle it. False if none does."""
     if not table.available():
         return send(-session, number)
-    tops = _script(session)
+    tops = _pruned(own_trees(session))
     shells = [one for top in tops for one in top.family() if one.is_shell and one.catches(number)]
     handlers = [one for top in tops for one in _trainers(top, number)]
     handlers += [one for one in shells if one.traps(number)]
@@ -70,12 +74,13 @@ class Stop:
 
     Whatever waits for a process is paused until that has ended, so it starts no next command, runs no
     EXIT trap too early, and kills no other rank. A shell with a trap for SIGTERM is left to decide.
+    With `spare_srun`, an srun counts as a trainer and gets no signal, as its tasks get theirs directly.
     """
 
-    def __init__(self, session: int | None) -> None:
-        tops = _script(session)
-        self._live = [member for top in tops for member in top.family()]
-        self._trainers = [one for top in tops for one in _trainers(top, signal.SIGTERM)]
+    def __init__(self, tops: list[Process], spare_srun: bool = False) -> None:
+        self._live = [member for top in _pruned(tops) for member in top.family()]
+        self._spared = [one for one in self._live if spare_srun and one.is_srun]
+        self._trainers = [*self._spared, *(one for top in tops for one in _trainers(top, signal.SIGTERM))]
         self._writers = {
             reader: [one for one in self._live if reader.files.get("0") in one.output_pipes]
             for reader in self._live
@@ -97,7 +102,7 @@ class Stop:
             if one in above and not self._relays_output(one):
                 self._paused.add(one)
                 send(one.pid, signal.SIGSTOP)
-        for process in processes:
+        for process in (one for one in processes if one not in self._spared):
             send(process.pid, signal.SIGTERM)
             send(process.pid, signal.SIGCONT)
             self._paused.discard(process)

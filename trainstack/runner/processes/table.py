@@ -7,7 +7,7 @@ import functools
 import os
 import re
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 PROC = Path("/proc")
@@ -95,6 +95,10 @@ class Process:
     def is_shell(self) -> bool:
         return self._program in SHELLS
 
+    @property
+    def is_srun(self) -> bool:
+        return self._status.get("Name") == "srun"
+
     def traps(self, number: int) -> bool:
         """Whether it is a shell that surely has a trap. With one for EXIT, bash catches every signal."""
         return self.is_shell and self.catches(number) and not self.catches(signal.SIGXFSZ)
@@ -164,8 +168,28 @@ class Process:
 def snapshot() -> list[Process]:
     """This process's children, each with all that is beneath it."""
     by_parent = _children_by_parent()
+    return _grow(by_parent.pop(os.getpid(), []), by_parent)
+
+
+def _variables(pid: int) -> dict[str, str]:
+    """Those that a process was started with. Another user's process has none."""
+    try:
+        entries = os.fsdecode((PROC / f"{pid}/environ").read_bytes()).split("\0")
+    except OSError:
+        return {}
+    return dict(entry.partition("=")[::2] for entry in entries)
+
+
+def trees(is_wanted: Callable[[dict[str, str]], bool]) -> list[Process]:
+    """The topmost of the machine's processes whose variables are wanted, each with all beneath it."""
+    by_parent = _children_by_parent()
+    wanted = {pid: parent for parent, own in by_parent.items() for pid in own if is_wanted(_variables(pid))}
+    return _grow([pid for pid, parent in wanted.items() if parent not in wanted], by_parent)
+
+
+def _grow(roots: list[int], by_parent: dict[int, list[int]]) -> list[Process]:
     tops: list[Process] = []
-    pending: list[tuple[int, Process | None]] = [(pid, None) for pid in by_parent.pop(os.getpid(), [])]
+    pending: list[tuple[int, Process | None]] = [(pid, None) for pid in roots]
     for pid, parent in pending:
         with contextlib.suppress(IndexError, OSError):  # it has just ended
             process = Process(pid, parent)

@@ -16,7 +16,8 @@ from ..hosts.base import Host
 from ..metrics.collector import Collector
 from ..output import Log, Redactor
 from ..packages import request
-from . import arguments, causes, environment, outputs, setup_environment, shell
+from ..processes.children import Children
+from . import arguments, causes, environment, outputs, setup_environment, shell, srun
 
 
 class Job:
@@ -33,6 +34,8 @@ class Job:
         self._earlier_kills = causes.oom_kills()
         self._lock = threading.Lock()
         self._warned: dict[str, shell.Failure] | None = {}  # by part; None once the script is being stopped
+        self._stands_by = srun.starts_once(spec) and host.rank > 0  # only for the tasks of node 0's script
+        self.ends_with_node_0 = self._stands_by or spec["framework"] == "ray"
         self.process: subprocess.Popen[bytes] | None = None
 
     def _warn(self, kind: str, text: str, about: str = "") -> None:
@@ -41,7 +44,7 @@ class Job:
     def unpack(self) -> None:
         self._marks.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._host.fetch_code()
-        environment.unpack(self._host.archive, self._root)
+        environment.unpack(None if self._stands_by else self._host.archive, self._root)
 
     def _resume_match(self) -> str:
         spec = self._spec
@@ -68,11 +71,19 @@ class Job:
 
     def start(self, sink: int) -> None:
         spec, host = self._spec, self._host
+        if self._stands_by:
+            self._log.say("the script runs on node 0, whose log has the output of its srun's tasks")
+            self.process = subprocess.Popen([shell.find(), "-c", srun.IDLE], start_new_session=True)
+            return
         program, variables = shell.program(
             spec, self._root, arguments.fill_in(spec, host, self._resume_match())
         )
         env = {**environment.environment(spec, host, self._attempt), **variables}
         env["TRAINSTACK_MARKS"] = str(self._marks)
+        if srun.starts_once(spec):
+            env = srun.as_under_sbatch(env, {**spec["env"], **host.secrets})
+        if spec.get("slurm"):  # an sbatch script expects to have been submitted from its repo
+            env["SLURM_SUBMIT_DIR"] = str(self._root)
         if spec["packages"]:
             env[request.VARIABLE] = request.request_for(spec, host, self._root, self._marks / "venv")
         pipe = setup_environment.listen(self._marks, env, host.secrets)
@@ -91,6 +102,14 @@ class Job:
             )
         finally:
             os.close(pipe)
+
+    def stop(self, children: Children) -> None:
+        """Returns when none of the script's processes is left on this node."""
+        grace, session = self._spec["grace"], self.process.pid if self.process else None
+        if srun.starts_once(self._spec):
+            srun.stop(children, grace, session)
+        else:
+            children.stop(grace, session)
 
     def _passed_over(self, exit_code: int | None) -> dict[str, shell.Failure]:
         """In `setup` and in `command`, the first line that failed without ending the script."""

@@ -1,0 +1,67 @@
+"""A script that calls srun: it starts once, as under sbatch, and each runner stops its node's tasks."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from signal import SIGKILL
+
+from ..files import Json
+from ..processes import table
+from ..processes.children import Children
+from ..processes.signals import Stop, send
+
+BATCH_VARIABLES = "TRAINSTACK_BATCH_VARIABLES"  # as JSON, what Slurm gave the batch step
+ENTERED = "TRAINSTACK_ENTERED"  # marks a step of `trainstack exec`
+SLURMS = ("SLURM_", "SBATCH_", "SRUN_", "PMI_", "PMIX_", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+IDLE = "exec sleep 2147483647"  # stands for the script on the other nodes
+
+
+def starts_once(spec: Json) -> bool:
+    return bool((spec.get("slurm") or {}).get("once"))
+
+
+def batch_variables() -> str:
+    return json.dumps({name: value for name, value in os.environ.items() if name.startswith(SLURMS)})
+
+
+def as_under_sbatch(env: dict[str, str], own: dict[str, str]) -> dict[str, str]:
+    """Without what describes the runner's own step and node, since srun hands it on to every task.
+
+    `own` has the variables that the run sets itself.
+    """
+    dropped = (*SLURMS, "PET_", "TRAIN_NODE_RANK", BATCH_VARIABLES)
+    kept = {name: value for name, value in env.items() if name in own or not name.startswith(dropped)}
+    return {**json.loads(env[BATCH_VARIABLES]), **kept}
+
+
+def _is_task(variables: dict[str, str]) -> bool:
+    """Whether a process with these belongs to a step that the script has started on this node."""
+    here = all(variables.get(name) == os.environ[name] for name in ("SLURM_JOB_ID", "SLURMD_NODENAME"))
+    other_step = variables.get("SLURM_STEP_ID") not in (None, os.environ["SLURM_STEP_ID"])
+    return here and other_step and ENTERED not in variables
+
+
+def _stop_tasks(deadline: float) -> None:
+    while time.monotonic() < deadline and (tops := table.trees(_is_task)):
+        ending = Stop(tops)
+        while ending.step() and time.monotonic() < deadline:
+            time.sleep(0.02)
+    for top in table.trees(_is_task):
+        for process in top.family():
+            send(process.pid, SIGKILL)
+
+
+def stop(children: Children, grace: float, session: int | None) -> None:
+    """Stops the script and this node's tasks. Their srun cannot do that: it answers SIGTERM with SIGKILL."""
+    stopper = threading.Thread(target=_stop_tasks, args=(time.monotonic() + grace,), daemon=True)
+
+    def begin() -> None:
+        if stopper.ident is None:
+            stopper.start()
+
+    children.stop(grace, session, begin)
+    begin()
+    stopper.join()
