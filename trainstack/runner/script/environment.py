@@ -12,6 +12,7 @@ from ..attempt import Attempt
 from ..files import Json
 from ..frameworks import ray_settings
 from ..hosts.base import Host
+from . import driver
 
 # What the runner sets. A run's own environment may not.
 VARIABLES = (
@@ -79,6 +80,9 @@ def environment(spec: Json, host: Host, attempt: Attempt) -> dict[str, str]:
         venv = host.own_folder(attempt) / "venv"
         programs = [str(venv / part) for part in ("bin", "project/bin", "shared/bin")]
         env.update(VIRTUAL_ENV=str(venv), PATH=os.pathsep.join([*programs, env.get("PATH", os.defpath)]))
+    if spec["gpus"]:
+        env.update(driver.search_paths(env))
+    env[driver.VARIABLE] = driver.request(spec, host)
     env.update(
         TRAINSTACK_PYTHON=sys.executable,
         TRAINSTACK_RUNNER=bundle_path(),

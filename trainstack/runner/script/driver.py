@@ -1,0 +1,108 @@
+"""Puts NVIDIA's driver within the script's reach, and warns before it starts if it will get no GPU."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import threading
+from pathlib import Path
+
+from ..files import Json
+from ..folder import RunFolder
+from ..hosts.base import Host, complain
+
+KIND = "no-gpu"
+VARIABLE = "TRAINSTACK_DRIVER_CHECK"
+LIBRARY = "libcuda.so.1"
+# GKE mounts the driver in the first, and leaves it to the image to look there. Apptainer mounts it in
+# the second and sets LD_LIBRARY_PATH, which `run.env` can replace.
+LIBRARY_FOLDERS = ("/usr/local/nvidia/lib64", "/.singularity.d/libs")
+PROGRAM_FOLDER = "/usr/local/nvidia/bin"
+AMD_DEVICE = "/dev/kfd"  # Slurm counts AMD's GPUs under the same name
+PATIENCE = 60.0  # seconds; a broken driver can hang
+NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
+FIXES = {
+    "local": "Check that nvidia-smi works on this machine.",
+    "slurm": "Check that nvidia-smi works on that node, and load the site's CUDA module in run.setup.",
+    "apptainer": "Check that `apptainer exec --nv IMAGE nvidia-smi` works on that node.",
+    "pyxis": "Ask the site for enroot's NVIDIA hook, and use an image that sets NVIDIA_VISIBLE_DEVICES.",
+    "kubernetes": "Check the node's driver, and whether the cluster needs a runtime class for GPUs.",
+    "batch": "Check that the machine's image has NVIDIA's driver and container toolkit.",
+}
+
+
+def _appended(search_path: str, folders: list[str]) -> str:
+    known = search_path.split(os.pathsep) if search_path else []
+    return os.pathsep.join([*known, *(folder for folder in folders if folder not in known)])
+
+
+def search_paths(env: dict[str, str]) -> dict[str, str]:
+    """LD_LIBRARY_PATH and PATH with a mounted driver at their end, so that the image's own come first."""
+    changes = {}
+    if folders := [folder for folder in LIBRARY_FOLDERS if os.path.exists(f"{folder}/{LIBRARY}")]:
+        changes["LD_LIBRARY_PATH"] = _appended(env.get("LD_LIBRARY_PATH", ""), folders)
+    if os.path.exists(f"{PROGRAM_FOLDER}/nvidia-smi"):
+        changes["PATH"] = _appended(env.get("PATH", os.defpath), [PROGRAM_FOLDER])
+    return changes
+
+
+def request(spec: Json, host: Host) -> str:
+    """What `check` reads from VARIABLE. It is empty for a run that asked for no GPU."""
+    known = [one["text"] for one in spec.get("warnings", ()) if one["kind"] == KIND]
+    if not (spec["gpus"] or known):
+        return ""
+    return json.dumps(
+        {
+            "known": known,
+            "folder": str(host.folder.path),
+            "gpus": spec["gpus"],
+            "subject": f"Node {host.rank}" if spec["nodes"] > 1 else "The run",
+            "fix": FIXES[(spec.get("slurm") or {}).get("container") or spec["target"]],
+        }
+    )
+
+
+def _count_gpus(wanted: int, fix: str) -> str:
+    """What is wrong and how to mend it, or nothing."""
+    try:
+        cuda = ctypes.CDLL(LIBRARY)
+    except OSError as error:
+        if os.path.exists(AMD_DEVICE):
+            return ""
+        if any(os.path.exists(f"{folder}/{LIBRARY}") for folder in LIBRARY_FOLDERS):
+            fix = "In run.setup, add to LD_LIBRARY_PATH instead of replacing it. The image needs glibc."
+        return f"cannot load NVIDIA's driver ({error}), so it will fail or train on the CPU. {fix}"
+    count = ctypes.c_int(0)
+    code = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count))
+    if code not in (0, NO_DEVICE):
+        name = ctypes.c_char_p()
+        cuda.cuGetErrorName(code, ctypes.byref(name))
+        error_name = name.value.decode() if name.value else f"error {code}"
+        return f"NVIDIA's driver does not start ({error_name}), so it will fail or train on the CPU. {fix}"
+    if count.value >= wanted:
+        return ""
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        fix = f"CUDA_VISIBLE_DEVICES is '{os.environ['CUDA_VISIBLE_DEVICES']}'; see run.env and run.setup."
+    return f"sees {count.value}. {fix}"
+
+
+def check() -> int:
+    """Run it as a process of its own, in the environment that `run.setup` left."""
+    asked = json.loads(os.environ[VARIABLE])
+    for text in asked["known"]:
+        complain(f"warning: {text}")
+    if not asked["gpus"]:
+        return 0
+    answers: list[str] = []
+    probe = threading.Thread(
+        target=lambda: answers.append(_count_gpus(asked["gpus"], asked["fix"])), daemon=True
+    )
+    probe.start()
+    probe.join(PATIENCE)
+    silent = f"NVIDIA's driver did not answer in {PATIENCE:.0f} seconds. {asked['fix']}"
+    if problem := answers[0] if answers else silent:
+        text = f"{asked['subject']} asked for {asked['gpus']} GPU{'s' * (asked['gpus'] > 1)}, but {problem}"
+        complain(f"warning: {text}")
+        RunFolder(Path(asked["folder"])).warn(KIND, text)
+    return 0
