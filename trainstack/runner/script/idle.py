@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
+import subprocess
 import time
 from pathlib import Path
 from typing import Callable
 
 from .. import files
+from ..processes import table
 
 SAMPLE_EVERY = 2.0
 BUSY = 0.02  # of one core
+# Every process with its environment. Only without a dash does `e` mean that on macOS.
+PS = ("/bin/ps", "axeww", "-o", "pid=", "-o", "ppid=", "-o", "time=", "-o", "command=")
 
 
 def note_visit(visits: Path) -> None:
@@ -22,35 +26,79 @@ def note_visit(visits: Path) -> None:
         files.scratch_name(visits / "terminal").symlink_to(os.ttyname(0))
 
 
+def _cpu_from_proc(is_ours: Callable[[Path], bool]) -> dict[str, float]:
+    """Seconds by process. A figure includes the children that the process has waited for."""
+    used = {}
+    for process in table.PROC.glob("[0-9]*"):
+        with contextlib.suppress(OSError, ValueError):
+            if int(process.name) != os.getpid() and is_ours(process):
+                fields = (process / "stat").read_bytes().rpartition(b")")[2].split()
+                used[process.name] = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+    return used
+
+
+def _seconds(text: str) -> float:
+    """From [days-][hours:]minutes:seconds, where macOS gives hundredths too."""
+    days, _, clock = text.replace(",", ".").rpartition("-")
+    parts = reversed(clock.split(":"))
+    return int(days or 0) * 86400 + sum(float(part) * 60.0**place for place, part in enumerate(parts))
+
+
+def cpu_from_listing(listing: str, run: str, runner: int) -> dict[str, float]:
+    """Seconds by process, from the output of PS.
+
+    macOS hides the environment of some programs, so all that descend from the run's processes count too.
+    """
+    used: dict[str, float] = {}
+    children: dict[str, list[str]] = {}
+    ours = []
+    for line in listing.splitlines():
+        with contextlib.suppress(ValueError):  # the rest of a variable that has a line break
+            pid, parent, clock, *words = line.split()
+            used[pid] = _seconds(clock)
+            children.setdefault(parent, []).append(pid)
+            if f"TRAIN_RUN_NAME={run}" in words or (parent == str(runner) and words[:1] != [PS[0]]):
+                ours.append(pid)
+    for pid in ours:
+        ours += children.pop(pid, [])
+    return {pid: used[pid] for pid in ours}
+
+
 class Idleness:
-    def __init__(self, visits: Path, is_ours: Callable[[Path], bool]) -> None:
+    """It keeps its own time, as the wall clock can jump and a file server's can differ."""
+
+    def __init__(self, visits: Path, is_ours: Callable[[Path], bool], run: str = "") -> None:
         self._visits = visits
         self._is_ours = is_ours
-        self._sampled = self._active = time.time()
-        self._ticks: dict[str, int] = {}
+        self._run = run
+        self._sampled = self._active = time.monotonic()
+        self._cpu: dict[str, float] = {}
+        self._stamps: set[tuple[str, float, float]] = set()
 
-    def _cpu_seconds(self) -> float:
-        """Since the last call. A process's figure includes the children that it has waited for."""
-        ticks = {}
-        for process in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError, ValueError):
-                if int(process.name) != os.getpid() and self._is_ours(process):
-                    fields = (process / "stat").read_bytes().rpartition(b")")[2].split()
-                    ticks[process.name] = sum(map(int, fields[11:15]))
-        used = sum(max(0, ticks[pid] - self._ticks.get(pid, 0)) for pid in ticks)
-        self._ticks = ticks
-        return used / os.sysconf("SC_CLK_TCK")
+    def _measure(self) -> dict[str, float]:
+        if table.available():
+            return _cpu_from_proc(self._is_ours)
+        listing = subprocess.run(PS, capture_output=True, text=True, errors="replace").stdout
+        return cpu_from_listing(listing, self._run, os.getpid())
+
+    def _has_computed(self, seconds: float) -> bool:
+        before, self._cpu = self._cpu, self._measure()
+        return sum(max(0, used - before.get(pid, 0)) for pid, used in self._cpu.items()) > BUSY * seconds
+
+    def _was_visited(self) -> bool:
+        before, self._stamps = self._stamps, set()
+        for name in files.names(self._visits):
+            try:
+                seen = (self._visits / name).stat()
+                self._stamps.add((name, seen.st_atime, seen.st_mtime))
+            except FileNotFoundError:  # the terminal has closed, and its number may be given out again
+                (self._visits / name).unlink()
+        return bool(self._stamps - before)
 
     def seconds(self) -> float:
-        now = time.time()
+        now = time.monotonic()
         if now - self._sampled >= SAMPLE_EVERY:
-            if self._cpu_seconds() > BUSY * (now - self._sampled):
+            if any([self._has_computed(now - self._sampled), self._was_visited()]):
                 self._active = now
             self._sampled = now
-            for name in files.names(self._visits):
-                try:
-                    seen = (self._visits / name).stat()
-                    self._active = max(self._active, seen.st_atime, seen.st_mtime)
-                except FileNotFoundError:  # the terminal has closed, and its number may be given out again
-                    (self._visits / name).unlink()
         return self._sampled - self._active
