@@ -4,7 +4,15 @@ from ...model.location import Location
 from ...model.traits import Traits
 from ..base import Target
 
-TRAITS = Traits(this_machine=True, ignored=("spot", "priority", "serviceAccount", "claims"), poll=0.2)
+TRAITS = Traits(
+    this_machine=True,
+    ignored=("spot", "priority", "serviceAccount", "claims"),
+    poll=0.2,
+    advice={
+        "no-capacity": "wait, as it starts by itself; or {kill} and choose GPUs with "
+        "{key}.env.CUDA_VISIBLE_DEVICES"
+    },
+)
 
 
 def open_at(location: Location) -> Target:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import subprocess
 import time
 from collections.abc import Mapping
 
@@ -10,6 +9,7 @@ import psutil
 
 from ...errors import TrainstackError
 from ...runner.folder import RunFolder
+from ...runner.hosts.local import cards
 from ...runner.hosts.local.start import MARKER, is_locked
 from ..base import without_pulumi
 
@@ -20,7 +20,8 @@ def has_runner(folder: RunFolder) -> bool:
 
 def launch_environment(secrets: Mapping[str, str], gpus: bool) -> dict[str, str]:
     env = {**without_pulumi(), **secrets, "TRAINSTACK_SECRETS": ",".join(secrets)}
-    return env | ({"TRAINSTACK_GPUS": ",".join(gpu_devices())} if gpus else {})
+    # The queued trials of an earlier release have runners that read this.
+    return env | ({"TRAINSTACK_GPUS": ",".join(cards.survey().usable)} if gpus else {})
 
 
 def members(folder: RunFolder) -> set[psutil.Process]:
@@ -64,13 +65,3 @@ def _alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
-
-
-def gpu_devices() -> list[str]:
-    if "CUDA_VISIBLE_DEVICES" in os.environ:
-        return [one for one in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if one not in ("", "-1")]
-    try:
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return []
-    return [str(index) for index in range(sum(line.startswith("GPU ") for line in listing.splitlines()))]

@@ -11,7 +11,7 @@ import psutil
 
 from ...bundle import runner_zip
 from ...model.spec import Status
-from ...runner import files
+from ...runner import files, sharing
 from ...runner.hosts.local import start
 from ..base import Sweeper
 from ..sweeper import SweepWork, for_each, is_waiting
@@ -28,7 +28,9 @@ class LocalSweeper(Sweeper[LocalTarget]):
 
     def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
         folder = self._folder(work.sweep)
-        folder.mkdir(parents=True, exist_ok=True)
+        sharing.shared_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        sharing.require_own(folder)
         with start.locked(folder / "lock") as lock:
             if lock is not None and any(map(is_waiting, live)):
                 files.write(folder / "trials.json", {"names": [run.name for run in live]})

@@ -18,7 +18,7 @@ from ...model.stored import check_format
 from ...runner import LIVE, files, logs, sharing
 from ...runner.files import Json
 from ...runner.folder import RunFolder, create_folders, open_home
-from ...runner.hosts.local import start
+from ...runner.hosts.local import cards, gpus, start
 from ..base import RELEASED, Target, attach, check_resubmission, missing_storage, readable
 from ..capacity import Capacity, Node
 from ..store import NO_RUN, HomeStore, Store, check_exit
@@ -112,8 +112,14 @@ class LocalTarget(Target):
         progress = folder.progress()
         if progress["state"] not in LIVE:
             return progress
+        claim = {} if progress["attempts"] else gpus.claim_of(folder)
+        if running and "reason" in claim:
+            return {**progress, "cause": "no-capacity", "reason": claim["reason"]}
         if running:
             return {**progress, "state": "starting"} if progress["state"] == "queued" else progress
+        if "reason" in claim:
+            reason = "its runner vanished while it waited for GPUs, as after a reboot"
+            return {"state": "lost", "reason": reason, "ended": gpus.claim_path(folder).stat().st_mtime}
         if not progress["attempts"]:
             return {"reason": "not started yet; `pulumi up` starts it", "submitted": False}
         if processes.members(folder):
@@ -146,11 +152,15 @@ class LocalTarget(Target):
         return attach([*visit, *command], processes.environment(folder))
 
     def capacity(self) -> Capacity:
-        live, gpus = [run for run in self.runs() if run.live], len(processes.gpu_devices())
-        used = max((run.spec.gpus * run.spec.nodes for run in live), default=0)  # all start at the first GPU
-        names = tuple(run.name for run in live)
+        live, found = [run for run in self.runs() if run.live], cards.survey()
+        held = {gpu for run in live for gpu in gpus.claim_of(self.folder(run.name)).get("held", ())}
         machine = Node(
-            socket.gethostname(), "ready", gpus=gpus, gpus_in_use=used, price_per_hour=0, runs=names
+            socket.gethostname(),
+            "ready",
+            gpus=len(found.usable),
+            gpus_in_use=sum(found.identity(name) in held for name in found.usable),
+            price_per_hour=0,
+            runs=tuple(run.name for run in live if run.state != "queued"),
         )
         return Capacity(machines=[machine])
 

@@ -8,6 +8,7 @@ import subprocess
 from ...files import Json
 from ...folder import RunFolder
 from ...processes import children
+from . import gpus
 from .python import OwnPython
 
 
@@ -17,6 +18,10 @@ def supervise(folder: RunFolder, lock: int) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: folder.cancel_request.touch())
     children.adopt_orphans()
+    try:
+        gpus.wait_for(folder, spec)
+    except OSError as error:
+        folder.end("failed", f"cannot take its GPUs: {error}")
     while True:
         attempt = folder.current()
         if attempt.verdict():
@@ -28,6 +33,7 @@ def supervise(folder: RunFolder, lock: int) -> None:
             folder.close_abandoned(attempt, spec["retries"])
         else:
             folder.end("failed", f"the runner itself failed; see {folder.runner_log}")
+    gpus.withdraw(folder)
     folder.save()
 
 
