@@ -1,63 +1,18 @@
-"""Installs Trainer, Karpenter, Kueue and device plugins from pinned Helm charts."""
+"""Installs Trainer, Karpenter, Kueue, KubeRay and device plugins from their Helm charts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pulumi
 
 from trainstack.config.models import KubernetesConfig
-from trainstack.targets.kubernetes.kinds import without_empty
-from trainstack.targets.kubernetes.pools import GPU
-
-
-@dataclass(frozen=True)
-class Chart:
-    release: str
-    chart: str
-    version: str
-    namespace: str
-    repository: str | None = None
-
-
-CHARTS = {
-    "trainer": Chart(
-        "kubeflow-trainer", "oci://ghcr.io/kubeflow/charts/kubeflow-trainer", "2.3.0", "kubeflow-system"
-    ),
-    "karpenter": Chart("karpenter", "oci://public.ecr.aws/karpenter/karpenter", "1.14.1", "kube-system"),
-    "kuberay": Chart(
-        "kuberay-operator",
-        "kuberay-operator",
-        "1.5.0",
-        "kuberay-system",
-        "https://ray-project.github.io/kuberay-helm/",
-    ),
-    "kueue": Chart("kueue", "oci://registry.k8s.io/kueue/charts/kueue", "0.17.0", "kueue-system"),
-    "efa": Chart(
-        "efa", "aws-efa-k8s-device-plugin", "v0.5.7", "kube-system", "https://aws.github.io/eks-charts"
-    ),
-    "nvidia": Chart(
-        "nvidia-device-plugin",
-        "nvidia-device-plugin",
-        "0.20.0",
-        "nvidia-device-plugin",
-        "https://nvidia.github.io/k8s-device-plugin",
-    ),
-}
+from trainstack.targets.kubernetes.charts import CHARTS, chart_for
 
 
 @dataclass(frozen=True)
 class AddonsArgs:
-    settings: KubernetesConfig  # install; and for Karpenter, cluster_name and interruption_queue
-
-
-def _values(addon: str, settings: KubernetesConfig) -> dict[str, Any] | None:
-    if addon == "efa":
-        return {"tolerations": [{"key": GPU, "operator": "Exists"}]}
-    if addon != "karpenter":
-        return None
-    cluster = {"clusterName": settings.cluster_name, "interruptionQueue": settings.interruption_queue}
-    resources = {"requests": {"cpu": "500m", "memory": "1Gi"}, "limits": {"memory": "1Gi"}}
-    return {"settings": without_empty(cluster), "controller": {"resources": resources}}
+    settings: KubernetesConfig  # install and charts; and for Karpenter, cluster_name and interruption_queue
+    namespaces: Sequence[str] = ()  # in which Kueue admits jobs; by default the one in `settings`
 
 
 class Addons(pulumi.ComponentResource):
@@ -71,7 +26,7 @@ class Addons(pulumi.ComponentResource):
         for addon in (name for name in CHARTS if name in args.settings.install):
             # Kueue serves only the kinds of job that exist when it starts.
             after = [releases[one] for one in ("trainer", "kuberay") if addon == "kueue" and one in releases]
-            chart = CHARTS[addon]
+            chart = chart_for(addon, args.settings, args.namespaces or [args.settings.namespace])
             releases[addon] = helm.Release(
                 f"{name}-{addon}",
                 name=chart.release,
@@ -80,7 +35,7 @@ class Addons(pulumi.ComponentResource):
                 namespace=chart.namespace,
                 create_namespace=True,
                 repository_opts=helm.RepositoryOptsArgs(repo=chart.repository) if chart.repository else None,
-                values=_values(addon, args.settings),
+                values=chart.values or None,
                 timeout=600,
                 opts=pulumi.ResourceOptions(parent=self, depends_on=after),
             )

@@ -120,7 +120,8 @@ class Platform(pulumi.ComponentResource):
     def _provide(self, args: PlatformArgs, surveys: Sequence[Survey]) -> None:
         config, layouts, cloud = args.site.config, args.site.layouts, args.cloud
         settings, found = config.kubernetes, {survey.layout.namespace: survey for survey in surveys}
-        addons = [Addons("addons", AddonsArgs(settings), self._after())] if settings.install else []
+        served = [layout.namespace for layout in layouts]
+        addons = [Addons("addons", AddonsArgs(settings, served), self._after())] if settings.install else []
         parts: list[pulumi.Resource] = [*addons]
         prepared = []
         if cloud and cloud.prepare:

@@ -2,18 +2,25 @@
 
 from typing import Annotated, Literal
 
-from .fields import (
-    Line,
-    key,
-    one_of,
-)
+from .fields import Document, Line, Word, key, one_of, shaped
 from .section import Section
 
 ADDONS = ("trainer", "karpenter", "nvidia", "kueue", "efa", "kuberay")
 Addon = Annotated[Literal["trainer", "karpenter", "nvidia", "kueue", "efa", "kuberay"], one_of(*ADDONS)]
+Repository = Annotated[
+    str,
+    shaped(
+        r"(https?|oci)://[^\s@]+",
+        "a chart repository",
+        "write it like oci://mirror.example/charts, with no password: Helm's own login is used.",
+    ),
+]
 
 
 class ChartConfig(Section):
     chart: Line | None = key(
         "an `oci://` address, a name in `repository`, or a path", otherwise="the maker's"
     )
+    repository: Repository | None = key("a mirror that holds the chart, as `https://...` or `oci://...`")
+    version: Word | None = key("the chart's version", otherwise="the pinned one")
+    values: Document = key("Helm values, over trainstack's", {})

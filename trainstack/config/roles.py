@@ -8,7 +8,7 @@ from .keys import Key
 from .models import StackConfig
 
 A_RUN_STACKS_OWN = {
-    "kubernetes": ("context", "namespace", "cluster", "secrets", "imagePullSecrets", "serviceAccount"),
+    "kubernetes": ("context", "namespace", "cluster", "secrets", "imagePullSecrets", "serviceAccount", "pod"),
     "aws": ("region", "profile", "name"),
 }
 THE_PLATFORMS = ("profiles", "volumes", "quota", "batch", "cache", *A_RUN_STACKS_OWN)
@@ -27,10 +27,18 @@ def _refusal(config: StackConfig, key: Key) -> tuple[str, str] | None:
     role = config.role
     if role == "platform" and key[0] in ("run", "runs", "defaults", "sweep") and key[-1] != "replace":
         return "a platform stack launches no runs", "launch from a stack whose role is run."
-    if role == "run" and key[0] in THE_PLATFORMS and key[-1] not in A_RUN_STACKS_OWN.get(key[0], ()):
+    if (
+        role == "run"
+        and key[0] in THE_PLATFORMS
+        and not set(key[1:2]) & set(A_RUN_STACKS_OWN.get(key[0], ()))
+    ):
         return "the platform decides this", "remove it here, and set it in the platform stack."
     if role == "solo" and (key[0] == "quota" or key[1:] == ("launchers",)):
         return "it is for a shared platform", "remove it, or set role to platform."
+    if key[:2] == ("kubernetes", "charts") and not config.made_cluster:
+        if key[2] not in config.kubernetes.install:
+            return f"the stack does not install {key[2]}", "remove it, or add that to kubernetes.install."
+        return None
     if key[0] == "quota" and not traits_of(config.target).namespaces:
         return (
             f"{config.target.capitalize()} has no team quotas",
