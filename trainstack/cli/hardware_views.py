@@ -71,5 +71,8 @@ def print_capacity(capacity: Capacity) -> None:
         )
     else:
         print("No machines are running.")
+    for one in capacity.machines:
+        if one.stranded_hours is not None:
+            say(f"{one.describe_stranded()} {one.stranded_fix}")
     if capacity.note:
         say(capacity.note)

@@ -26,6 +26,19 @@ class Node:
     gpus_in_use: int | None = 0
     price_per_hour: float | None = None
     runs: tuple[str, ...] = ()
+    stranded_hours: float | None = None  # its age, if nothing but its deletion will end it
+
+    def describe_stranded(self) -> str:
+        hours, price = self.stranded_hours or 0, self.price_per_hour
+        cost = f" It costs ${price:.2f} an hour, and ${price * hours:.2f} so far." if price else ""
+        return (
+            f"{self.name} ({self.instance_type}) has not finished starting in {hours:.1f} hours, "
+            f"so Karpenter will never end it.{cost}"
+        )
+
+    @property
+    def stranded_fix(self) -> str:
+        return f"Check that its GPU and EFA plugins run, and end it with `kubectl delete node {self.name}`."
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
 """A cluster's pools, queues and nodes, as far as the caller may see them."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from ...errors import ForbiddenError
 from ...hardware.gke import MACHINES
 from ...hardware.instances import catalogue
 from ...runner.files import Json
 from ..capacity import Capacity, Node, Pool
+from ..checks import Check
 from . import kinds
 from .api import Api
 from .platform import PUBLISHED, Layout
@@ -14,22 +17,36 @@ from .pods import condition, gpus_of
 from .pools import GPU
 
 ACTIVE = "status.phase!=Succeeded,status.phase!=Failed"
+INITIALIZED = "karpenter.sh/initialized"
+START_HOURS = 0.25  # which Karpenter itself allows a machine to join the cluster
+
+
+def _stranded_hours(node: Json) -> float | None:
+    """Karpenter reclaims only nodes that it has initialised: those that offer all they were rented for."""
+    labels, metadata = node["metadata"].get("labels", {}), node["metadata"]
+    if kinds.POOL_LABEL not in labels or labels.get(INITIALIZED) == "true":
+        return None
+    hours = (datetime.now(UTC) - datetime.fromisoformat(metadata["creationTimestamp"])).total_seconds() / 3600
+    return round(hours, 2) if hours >= START_HOURS else None
 
 
 def _node(node: Json, pods: list[Json]) -> Node:
     labels = node["metadata"].get("labels", {})
     kind = labels.get("node.kubernetes.io/instance-type", "")
     state = "ready" if condition(node, "Ready") else "not ready"
+    state = "cordoned" if node["spec"].get("unschedulable") else state
+    stranded = _stranded_hours(node)
     runs = (pod["metadata"].get("labels", {}).get(kinds.RUN_LABEL) for pod in pods)
     return Node(
         name=node["metadata"]["name"],
-        state="cordoned" if node["spec"].get("unschedulable") else state,
+        state=state if stranded is None else "stranded",
         instance_type=kind,
         pool=labels.get(kinds.POOL_LABEL) or labels.get(kinds.OWN_POOL_LABEL, ""),
         gpus=int(node["status"].get("allocatable", {}).get(GPU, 0)),
         gpus_in_use=sum(gpus_of(pod["spec"]) for pod in pods),
         price_per_hour=known.price if (known := catalogue().get(kind) or MACHINES.get(kind)) else None,
         runs=tuple(sorted(set(filter(None, runs)))),
+        stranded_hours=stranded,
     )
 
 
@@ -79,3 +96,14 @@ def capacity(api: Api) -> Capacity:
         _pool(pool, machines) for pool in (api.find(kinds.NODE_POOL) if api.serves(kinds.NODE_POOL) else ())
     ]
     return Capacity([*_queues(api, pods), *pools], machines, note)
+
+
+def examine_nodes(api: Api) -> Iterator[Check]:
+    """`doctor`'s line for each stranded machine, where the caller may list nodes."""
+    try:
+        starting = api.find(kinds.NODE, f"{kinds.POOL_LABEL},{INITIALIZED}!=true")
+    except ForbiddenError:
+        return
+    for machine in (_node(node, []) for node in starting):
+        if machine.stranded_hours is not None:
+            yield Check("machines", "failed", machine.describe_stranded(), machine.stranded_fix)
