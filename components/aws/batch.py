@@ -59,7 +59,13 @@ class Batch(pulumi.ComponentResource):
         network, wait = args.foundation.network, args.config.batch.capacity_wait
         for profile in args.layout.profiles.values():
             queues = QueuesArgs(
-                place, profile, network, instance.instance_profile.arn, args.ground.neuron_image, wait
+                place,
+                profile,
+                network,
+                instance.instance_profile.arn,
+                args.ground.neuron_image,
+                wait,
+                args.layout.multi_node_zones.get(profile.name),
             )
             parts.append(Queues(profile.name, queues, child))
         if args.layout.shared:

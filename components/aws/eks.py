@@ -9,8 +9,9 @@ import pulumi
 from pulumi_aws import ec2, eks
 
 from trainstack.aws import policies
+from trainstack.aws.eks_release import ADDONS, FIRST
 from trainstack.aws.ground import Ground
-from trainstack.aws.idle_cost import SYSTEM_DISK, SYSTEM_NODE, SYSTEM_NODES
+from trainstack.aws.idle_cost import SYSTEM_DISK, SYSTEM_NODES
 from trainstack.config.models import S3Config, StackConfig
 from trainstack.model.identity import digest
 from trainstack.model.location import AwsPlace
@@ -25,7 +26,10 @@ from .foundation import Foundation
 from .karpenter import KarpenterAccess, KarpenterAccessArgs
 from .roles import Role, RoleArgs, grant_launchers
 
-VERSION = "1.35"
+# The add-ons that a node needs from when it joins until it is gone.
+BENEATH_NODES = ("vpc-cni", "kube-proxy")
+S3_DRIVER = "aws-mountpoint-s3-csi-driver"
+ADDON_VALUES = {"vpc-cni": {"enableNetworkPolicy": "true"}, S3_DRIVER: {"node": {"tolerateAllTaints": True}}}
 NODE_POLICIES = (
     "AmazonEKSWorkerNodePolicy",
     "AmazonEKS_CNI_Policy",
@@ -44,16 +48,15 @@ class EksArgs:
 
 
 def _volumes(args: EksArgs, namespace: str) -> dict[str, Any]:
-    """Of the bucket, each namespace gets a part, which its pods reach as themselves."""
+    """Of the bucket, each namespace gets a part, which its pods reach whatever their account."""
     data, place = args.foundation.data, args.place
     handles = {
         mount: pulumi.Output.concat(data.file_system_id, "::", data.access_points[namespace, mount])
         for mount in MOUNTS
     }
     part = S3Config(bucket=place.bucket, region=place.region, prefix=namespace)
-    bucket = mountpoint(
-        part, f"{place.bucket}-{namespace}", authenticationSource="pod", stsRegion=place.region
-    )
+    login = {} if args.ground.driver_mounts else {"authenticationSource": "pod", "stsRegion": place.region}
+    bucket = mountpoint(part, f"{place.bucket}-{namespace}", **login)
     return {
         mount: {"csi": {"driver": "efs.csi.aws.com", "volumeHandle": handles[mount]}} for mount in MOUNTS
     } | {"s3": bucket}
@@ -76,7 +79,7 @@ class Eks(pulumi.ComponentResource):
         cluster = eks.Cluster(
             name,
             name=place.prefix,
-            version=args.config.aws.eks_version or VERSION,
+            version=args.config.aws.eks_version or FIRST,
             role_arn=role.arn,
             vpc_config={
                 "subnet_ids": network.subnet_ids,
@@ -135,13 +138,16 @@ class Eks(pulumi.ComponentResource):
             ],
             opts=self._child,
         )
+        network, zones = args.foundation.network, args.ground.system_zones
+        beneath = [self._addon(addon, args, cluster) for addon in BENEATH_NODES]
         nodes = eks.NodeGroup(
             name,
             cluster_name=cluster.name,
+            version=cluster.version,
             node_role_arn=node.arn,
-            subnet_ids=args.foundation.network.subnet_ids,
+            subnet_ids=[network.by_zone[zone] for zone in zones] or network.subnet_ids,
             ami_type="AL2023_x86_64_STANDARD",
-            instance_types=[SYSTEM_NODE],
+            instance_types=[args.ground.system_type],
             scaling_config={
                 "min_size": SYSTEM_NODES,
                 "desired_size": SYSTEM_NODES,
@@ -151,27 +157,38 @@ class Eks(pulumi.ComponentResource):
                 "id": template.id,
                 "version": template.latest_version.apply(lambda one: str(int(one))),
             },
-            opts=self._child.merge(pulumi.ResourceOptions(depends_on=[entry])),
+            opts=self._child.merge(pulumi.ResourceOptions(depends_on=[entry, *beneath])),
         )
-        # The claims are static and bucket mounts log in as their pod, so no driver needs a role.
-        everywhere = json.dumps({"node": {"tolerateAllTaints": True}})
-        addons = {
-            "eks-pod-identity-agent": None,
-            "aws-efs-csi-driver": None,
-            "aws-mountpoint-s3-csi-driver": everywhere,
-        }
-        for addon, values in (
-            {"vpc-cni": json.dumps({"enableNetworkPolicy": "true"}), "kube-proxy": None, "coredns": None}
-            | addons
-        ).items():
-            eks.Addon(
-                addon,
-                cluster_name=cluster.name,
-                addon_name=addon,
-                configuration_values=values,
-                resolve_conflicts_on_create="OVERWRITE",
-                opts=self._child.merge(pulumi.ResourceOptions(depends_on=[nodes])),
-            )
+        # The claims are static, so the EFS driver needs no role.
+        logins = [self._bucket_identity(args, cluster)] if args.ground.driver_mounts else []
+        for addon in (one for one in ADDONS if one not in BENEATH_NODES):
+            self._addon(addon, args, cluster, nodes, *logins)
+
+    def _addon(self, name: str, args: EksArgs, cluster: eks.Cluster, *after: pulumi.Resource) -> eks.Addon:
+        """Those beneath the nodes are left running, so that the CNI gives back each node's interfaces."""
+        return eks.Addon(
+            name,
+            cluster_name=cluster.name,
+            addon_name=name,
+            addon_version=args.ground.release.addons.get(name),
+            configuration_values=json.dumps(ADDON_VALUES[name]) if name in ADDON_VALUES else None,
+            preserve=True if name in BENEATH_NODES else None,
+            resolve_conflicts_on_create="OVERWRITE",
+            resolve_conflicts_on_update="PRESERVE",
+            opts=self._child.merge(pulumi.ResourceOptions(depends_on=[*after])),
+        )
+
+    def _bucket_identity(self, args: EksArgs, cluster: eks.Cluster) -> eks.PodIdentityAssociation:
+        """The driver reaches the whole bucket. Each volume, which no launcher can edit, shows one part."""
+        role = Role("s3", RoleArgs(args.place, "pods.eks", policies.bucket_access(args.place)), self._child)
+        return eks.PodIdentityAssociation(
+            "s3",
+            cluster_name=cluster.name,
+            namespace="kube-system",
+            service_account="s3-csi-driver-sa",
+            role_arn=role.arn,
+            opts=self._child,
+        )
 
     def _admit(self, args: EksArgs, cluster: eks.Cluster) -> None:
         config = args.config

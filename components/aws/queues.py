@@ -1,4 +1,4 @@
-"""A profile's Batch queues, on demand and on spot, each with a compute environment that idles at zero."""
+"""A profile's Batch queues: on demand, on spot and for several nodes. Each idles at zero machines."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ from pulumi_aws import batch, ec2
 
 from trainstack.hardware.profile import Profile
 from trainstack.model.location import AwsPlace
-from trainstack.targets.batch.layout import max_vcpus, queue_name
+from trainstack.targets.batch.layout import max_vcpus, multi_node_queue, queue_name
 from trainstack.targets.batch.machines import QUEUE_TAG
 
 from .network import Network
@@ -29,6 +29,7 @@ class QueuesArgs:
     instance_profile_arn: pulumi.Input[str]
     neuron_image: str | None
     capacity_wait: int  # seconds
+    multi_node_zone: str | None = None
 
 
 def _machines(args: QueuesArgs, template: ec2.LaunchTemplate, queue: str, spot: bool) -> Any:
@@ -71,27 +72,41 @@ class Queues(pulumi.ComponentResource):
             metadata_options={"http_tokens": "required"},
             opts=child,
         )
-        limits = {**dict.fromkeys(NEVER_FITS, 600), SOLD_OUT: args.capacity_wait}
         for spot in (False, True):
-            queue, own = queue_name(args.place, args.profile.name, spot), name + "-spot" * spot
-            environment = batch.ComputeEnvironment(
-                own,
-                name_prefix=f"{queue}-",
-                type="MANAGED",
-                compute_resources=_machines(args, template, queue, spot),
-                update_policy={"terminate_jobs_on_update": False, "job_execution_timeout_minutes": 360},
-                opts=child.merge(pulumi.ResourceOptions(ignore_changes=["computeResources.desiredVcpus"])),
+            queue = queue_name(args.place, args.profile.name, spot)
+            self._queue(f"{name}-spot" if spot else name, queue, _machines(args, template, queue, spot), args)
+        if args.multi_node_zone:
+            own, queue = f"{name}.nodes", multi_node_queue(args.place, args.profile.name)
+            # A group stays in the zone of its machines, so another zone gets another group.
+            group = ec2.PlacementGroup(
+                own, name=f"{queue}-{args.multi_node_zone}", strategy="cluster", opts=child
             )
-            batch.JobQueue(
-                own,
-                name=queue,
-                priority=1,
-                state="ENABLED",
-                compute_environment_orders=[{"order": 1, "compute_environment": environment.arn}],
-                job_state_time_limit_actions=[
-                    {"state": "RUNNABLE", "action": "CANCEL", "reason": reason, "max_time_seconds": seconds}
-                    for reason, seconds in limits.items()
-                ],
-                opts=child,
-            )
+            together = {
+                "placement_group": group.name,
+                "subnets": [args.network.by_zone[args.multi_node_zone]],
+            }
+            self._queue(own, queue, _machines(args, template, queue, spot=False) | together, args)
         self.register_outputs({})
+
+    def _queue(self, name: str, queue: str, machines: Any, args: QueuesArgs) -> None:
+        limits = {**dict.fromkeys(NEVER_FITS, 600), SOLD_OUT: args.capacity_wait}
+        environment = batch.ComputeEnvironment(
+            name,
+            name_prefix=f"{queue}-",
+            type="MANAGED",
+            compute_resources=machines,
+            update_policy={"terminate_jobs_on_update": False, "job_execution_timeout_minutes": 360},
+            opts=pulumi.ResourceOptions(parent=self, ignore_changes=["computeResources.desiredVcpus"]),
+        )
+        batch.JobQueue(
+            name,
+            name=queue,
+            priority=1,
+            state="ENABLED",
+            compute_environment_orders=[{"order": 1, "compute_environment": environment.arn}],
+            job_state_time_limit_actions=[
+                {"state": "RUNNABLE", "action": "CANCEL", "reason": reason, "max_time_seconds": seconds}
+                for reason, seconds in limits.items()
+            ],
+            opts=pulumi.ResourceOptions(parent=self),
+        )

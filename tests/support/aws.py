@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import threading
+import time
 import urllib.request
 
 
@@ -17,6 +18,8 @@ class Moto:
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self.calls = []  # (access key, "service:Operation")
         self.intercept = lambda operation, body, forward: forward()
+        self.support_ends = dict.fromkeys(("1.34", "1.35", "1.36", "1.37"), time.time() + 365 * 86400)
+        self.quotas = {}  # vCPUs, by code
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._turn = threading.Lock()  # moto is not safe under threads
         self._server = make_server("127.0.0.1", 0, self._serve, threaded=True)
@@ -45,6 +48,27 @@ class Moto:
         )
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
 
+    def _beyond_moto(self, request):
+        """Written-out answers to the reads that moto lacks."""
+        if request.path == "/cluster-versions":
+            ends = self.support_ends.items()
+            return {
+                "clusterVersions": [{"clusterVersion": v, "endOfStandardSupportDate": t} for v, t in ends]
+            }
+        if request.path == "/addons/supported-versions":
+            versions = [
+                {
+                    "addonVersion": f"v{request.args['kubernetesVersion']}.{patch}-eksbuild.1",
+                    "compatibilities": [{"defaultVersion": patch == 1}],
+                }
+                for patch in (2, 1)
+            ]
+            return {"addons": [{"addonVersions": versions}]}
+        if request.headers.get("X-Amz-Target", "").endswith(".GetServiceQuota"):
+            code = json.loads(request.get_data())["QuotaCode"]
+            return {"Quota": {"QuotaName": code, "Value": self.quotas.get(code, 1000)}}
+        return None
+
     def _serve(self, environ, start_response):
         from io import BytesIO
 
@@ -57,6 +81,8 @@ class Moto:
         body = request.get_data()
 
         def forward():
+            if answer := self._beyond_moto(request):
+                return Response(json.dumps(answer))
             with self._turn:
                 return Response.from_app(self._moto, environ | {"wsgi.input": BytesIO(body)}, buffered=True)
 

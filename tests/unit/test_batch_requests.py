@@ -55,6 +55,7 @@ def test_requests_fit_the_models_and_hold_no_users_text(tmp_path, profile, nodes
         assert len(json.dumps(one["request"])) < 24 << 10
         assert "Ref::" not in json.dumps(one["request"])
     definition, submission = (one["request"] for one in rendered)
+    assert ('"NCCL_SOCKET_IFNAME", "value": "^lo,docker,ecs-"' in json.dumps(definition)) == (nodes > 1)
     assert all(
         re.fullmatch(r"[a-z][\w-]{0,127}", submission[key])
         for key in ("jobName", "jobQueue", "jobDefinition")

@@ -1,20 +1,28 @@
-"""What an account held before a stack's first update. It is looked up once, and kept in the receipt."""
+"""What an account held before a stack's first update. It is looked up once, and kept in the receipt.
 
+What the region offers and the cluster's release are kept beside it, and looked up at every preview.
+"""
+
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import field
 
 from ..config.clouds import AwsConfig
 from ..errors import Findings
+from ..hardware.profile import Profile
+from ..hardware.region import Region
 from ..model.identity import digest
 from ..model.location import STACK_TAG, AwsPlace
 from ..model.stored import Stored
+from .eks_release import Release, survey_release
 
 if TYPE_CHECKING:
     from .account import Account
 
 NO_EKS = ("use1-az3", "usw1-az2", "cac1-az3")
 ZONE_LETTERS = "abcdefg"  # each has a fixed part of the VPC's addresses
+SYSTEM_TYPES = ("m6i.large", "m5.large", "m7i.large")  # all alike in size, and nearly in price
 NEURON_IMAGE = "/aws/service/ecs/optimized-ami/amazon-linux-2023/neuron/recommended/image_id"
 
 
@@ -31,6 +39,12 @@ class Ground(Stored, frozen=True):
     has_spot_role: bool = False
     creator: str = ""  # the IAM user or role of the first update, which administers an EKS cluster
     neuron_image: str | None = None
+    region: Region | None = None
+    release: Release = Release()
+    # A change to any of the next three would replace nodes or claims, so older clusters keep the defaults.
+    system_type: str = SYSTEM_TYPES[0]
+    system_zones: tuple[str, ...] = ()  # where only some of the zones offer that type
+    driver_mounts: bool = False  # the S3 driver logs in as itself, and not as each pod
 
 
 def _network(account: "Account", settings: AwsConfig, eks: bool, findings: Findings) -> Ground:
@@ -93,16 +107,28 @@ def _principal(account: "Account") -> str:
     return str(account.call("iam.get_role", RoleName=names[0])["Role"]["Arn"])
 
 
+def _with_system_nodes(ground: Ground, region: Region, findings: Findings) -> Ground:
+    """A node group fails if one of its zones lacks its type."""
+    best = max(SYSTEM_TYPES, key=lambda name: len(region.zones_of(name)))
+    zones = tuple(region.zones_of(best))
+    if ground.zones and not zones:
+        what = f"EC2 offers none of {', '.join(SYSTEM_TYPES)} there, for the system nodes"
+        findings.add("aws.zones", ",".join(ground.zones), what, "use other zones, or another aws.region.")
+    return ground.replace(system_type=best, system_zones=() if zones == ground.zones else zones)
+
+
 def survey(
     place: AwsPlace,
     settings: AwsConfig,
     earlier: Ground | None,
     *,
     eks: bool,
-    neuron: bool,
+    profiles: Sequence[Profile],
     findings: Findings,
 ) -> Ground:
+    """`profiles` are all that the platform may come to offer."""
     from .account import account_at
+    from .offerings import ask_region
 
     account, ground = account_at(place), earlier
     if ground is None:
@@ -116,6 +142,7 @@ def survey(
             "has_table": bool(table),
             "has_spot_role": bool(spot),
             "creator": _principal(account) if eks else "",
+            "driver_mounts": eks,
         }
         ground = _network(account, settings, eks, findings).replace(**found)
     elif ground.network != _chosen(settings):
@@ -126,7 +153,15 @@ def survey(
         )
         fix = "put it back, or run `pulumi destroy` first. The data stays."
         findings.add(key, ",".join(value), "a platform cannot move to another network", fix)
-    if neuron and not ground.neuron_image:
+    types = {*SYSTEM_TYPES, *(name for profile in profiles for name in profile.instance_types)}
+    region = ask_region(place, ground.zones, types, batch=not eks)
+    ground = ground.replace(region=region)
+    if eks:
+        ground = ground if earlier else _with_system_nodes(ground, region, findings)
+        return ground.replace(
+            release=survey_release(account, place, settings.eks_version, ground.release, findings)
+        )
+    if not ground.neuron_image and any(one.has_neurons and region.zones_for(one) for one in profiles):
         image = account.call("ssm.get_parameter", ("ParameterNotFound",), Name=NEURON_IMAGE)
         if not image:
             findings.add(

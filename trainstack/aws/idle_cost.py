@@ -6,6 +6,7 @@ from .ground import Ground
 
 HOURS = 730
 CONTROL_PLANE = 0.10  # dollars an hour
+EXTENDED_SUPPORT = 0.60  # in place of that
 NAT_GATEWAY = 0.045 + 0.005  # with its address
 DISK = 0.08  # dollars a GB and month
 SYSTEM_NODE = "m6i.large"
@@ -17,7 +18,8 @@ def describe_platform(place: AwsPlace, ground: Ground, eks: bool) -> str:
     parts = {} if ground.vpc else {"NAT gateway": NAT_GATEWAY * HOURS}
     if eks:
         node = (catalogue()[SYSTEM_NODE].price or 0) * HOURS + SYSTEM_DISK * DISK
-        parts |= {"EKS": CONTROL_PLANE * HOURS, f"{SYSTEM_NODES} system nodes": SYSTEM_NODES * node}
+        control_plane = EXTENDED_SUPPORT if ground.release.extended else CONTROL_PLANE
+        parts |= {"EKS": control_plane * HOURS, f"{SYSTEM_NODES} system nodes": SYSTEM_NODES * node}
     listed = ", ".join(f"{name} ${cost:.0f}" for name, cost in parts.items())
     cost = f"about ${sum(parts.values()):.0f} a month ({listed}), plus" if parts else "only"
     data = (

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from ..errors import ConfigError, Findings, TrainstackError
 from ..project import NO_PULUMI, Project, home
+from ..runs.rentable import examine_quotas
 from ..runs.session import Session
 from ..runs.site import find_site
 from ..targets.checks import Check, check
@@ -58,12 +59,15 @@ def examine(session: Session) -> Iterator[Check]:
     findings = Findings()
     try:
         yield _state(session)
-        config = session.config(findings).config
+        loaded = session.config(findings)
+        config = loaded.config
         findings.problems = [one for one in findings.problems if "only Pulumi can decrypt" not in one.what]
         site = find_site(
             config, *session.require_stack(), findings, session.note.receipt if session.note else None
         )
         yield from planner_for(site.config, findings).examine(site)
+        runs = [one.config for one in (*loaded.requests, loaded.swept) if one]
+        yield from examine_quotas(site, runs)
         if not findings.problems:
             yield check("config", True, f"target {config.target}, role {config.role}, owner {site.owner}")
     except ConfigError as error:

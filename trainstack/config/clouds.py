@@ -60,7 +60,10 @@ class AwsConfig(Section):
         "IAM policies for the jobs, as for a dataset's bucket", ()
     )
     eks_version: Annotated[str, shaped(r"1\.\d\d", "a Kubernetes release", "write it like 1.35.")] | None = (
-        key("the cluster's Kubernetes release", otherwise="`1.35` at first, and never upgraded")
+        key(
+            "the Kubernetes release of the cluster, its system nodes and EKS's add-ons",
+            otherwise="`1.35` at first, and never upgraded",
+        )
     )
 
 
@@ -77,6 +80,9 @@ class BatchConfig(Section):
     helper_image: Image = key(
         "any small image with `python3`, to reach files",
         "public.ecr.aws/docker/library/python:3.12.11-slim-bookworm",
+    )
+    multi_node_zone: Label | None = key(
+        "where GPU runs of several nodes go", otherwise="the first zone that offers the profile's machines"
     )
     capacity_wait: Annotated[Seconds, between(600, 86400, "from 10m to 24h")] = key(
         "how long a job may wait while EC2 has no such instance", 4 * 3600, "`4h`"

@@ -8,19 +8,26 @@ from ..errors import ConfigError, Findings, InvalidError, suggest
 from ..project import shipped
 from .gke import on_gke
 from .profile import Profile, read_profile
+from .region import Region
 
 
 class Library:
-    """With `offered`, it holds only those: a platform's profiles, which its `run` stacks cannot edit."""
+    """With `offered`, it holds only those: a platform's profiles, which its `run` stacks cannot edit.
+
+    With `gke` or `region`, each profile is fitted to the machines there, or refused.
+    """
 
     def __init__(
         self,
         project_root: Path | None = None,
         offered: Mapping[str, Profile] | None = None,
         gke: bool = False,
+        region: Region | None = None,
     ) -> None:
         self._offered = offered
-        self._read = cache(lambda path: on_gke(read_profile(path)) if gke else read_profile(path))
+        self.region = region
+        fit = on_gke if gke else region.fit if region else lambda profile: profile
+        self._read = cache(lambda path: fit(read_profile(path)))
         self._paths: dict[str, list[Path]] = {}
         for folder in [shipped("profiles"), *([project_root / "profiles"] if project_root else [])]:
             found: dict[str, list[Path]] = {}

@@ -1,7 +1,7 @@
 """Who is launching, where to, and onto which platform."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -14,8 +14,9 @@ from ..config.models import StackConfig
 from ..errors import Findings, InvalidError, TrainstackError
 from ..hardware.library import Library
 from ..hardware.profile import Profile
+from ..hardware.region import Region
 from ..model.identity import digest, local_user
-from ..model.location import Location
+from ..model.location import AwsPlace, GcpPlace, Location
 from ..model.spec import CodeSpec, RunSpec, Status
 from ..project import Project
 from ..targets.offer import Offer
@@ -36,6 +37,7 @@ class Site(Destination):
     stack: str
     owner: str
     ground: "Ground | GcpGround | None" = None  # where the stack makes things in a cloud
+    region: Region | None = None  # on AWS, which machines the platform can rent
     planned: list[RunSpec] = field(default_factory=list)  # new runs, where each TrainJob is planned alone
 
     @property
@@ -87,7 +89,7 @@ class Site(Destination):
 
     @cached_property
     def library(self) -> Library:
-        return Library(self.project.root, self.offered, self.config.made_cluster == "gke")
+        return Library(self.project.root, self.offered, self.config.made_cluster == "gke", self.region)
 
 
 def current_owner(config: StackConfig, earlier: Receipt | None, connect: bool = True) -> str:
@@ -108,28 +110,46 @@ def _check_stays_in_its_cloud(old: Location | None, found: Location) -> None:
         )
 
 
-def _ground(
-    config: StackConfig,
-    location: Location,
-    offers: Sequence[Offer],
-    earlier: Receipt | None,
-    findings: Findings,
-) -> "Ground | GcpGround | None":
-    pinned = earlier.ground if earlier else None  # a stack never moves between clouds
-    if location.gcp:
-        from ..gcp import ground as gcp
+def _gcp_ground(place: GcpPlace, offer: Offer, earlier: Receipt | None, findings: Findings) -> "GcpGround":
+    from ..gcp import ground as gcp
 
-        known = gcp.GcpGround.from_data(pinned) if pinned else None
-        return gcp.survey(location.gcp, offers[0].profiles.values(), known, findings)
-    if location.aws:
-        from ..aws import ground as aws
+    known = gcp.GcpGround.from_data(earlier.ground) if earlier and earlier.ground else None
+    return gcp.survey(place, offer.profiles.values(), known, findings)
 
-        neuron = any(profile.has_neurons for profile in offers[0].profiles.values())
-        found = aws.Ground.from_data(pinned) if pinned else None
-        return aws.survey(
-            location.aws, config.aws, found, eks=config.makes_eks, neuron=neuron, findings=findings
+
+def _profiles_wanted(config: StackConfig, root: Path) -> list[Profile]:
+    """As their files have them. Mistakes in those are reported when the platform is laid out."""
+    library = Library(root)
+    names = sorted({"cpu", *(config.profiles or library.names)})
+    return [one for name in names if (one := library.get(name, "profiles", Findings()))]
+
+
+def _aws_ground(
+    place: AwsPlace, config: StackConfig, root: Path, earlier: Receipt | None, ask: bool, findings: Findings
+) -> "Ground | None":
+    """Without `ask`, it is as the last update found it."""
+    from ..aws import ground as aws
+
+    pinned = earlier.ground if earlier and earlier.location.aws else None
+    known = aws.Ground.from_data(pinned) if pinned else None
+    if not ask:
+        return known
+    profiles = _profiles_wanted(config, root)
+    return aws.survey(place, config.aws, known, eks=config.makes_eks, profiles=profiles, findings=findings)
+
+
+def _note_skipped(config: StackConfig, root: Path, region: Region, findings: Findings) -> None:
+    """Of the default profiles. One that a key names is refused instead."""
+    skipped = [
+        one.name
+        for one in _profiles_wanted(config, root)
+        if one.instance_types and not region.zones_for(one) and not (one.has_neurons and config.makes_eks)
+    ]
+    if skipped and not config.profiles:
+        findings.warn(
+            f"EC2 has no machines for {', '.join(skipped)} in the platform's zones of {region.name}, "
+            "so the platform goes without them. List the others in `profiles`, and this note goes."
         )
-    return None
 
 
 def find_site(
@@ -160,11 +180,19 @@ def find_site(
     recorded = earlier.location if earlier and earlier.location.target == config.target else None
     location = planner.locate(Search(stack, owner, recorded, last, connect))
     _check_stays_in_its_cloud(earlier.location if earlier and connect else None, location)
-    library = Library(project.root, gke=config.made_cluster == "gke")
+    builds = connect and provisioning and config.role != "run"
+    ground: Ground | GcpGround | None = None
+    region = None
+    if location.aws and config.role != "run":
+        ground = _aws_ground(location.aws, config, project.root, earlier, builds, findings)
+        region = ground.region if ground else None
+    library = Library(project.root, gke=config.made_cluster == "gke", region=region)
     for name in set(config.profiles) - set(library.names):
         library.get(name, "profiles", findings)
     config = planner.complete(location)
     offers = planner.offers(location, scope, library, seen, connect)
-    builds = connect and provisioning and config.role != "run"
-    ground = _ground(config, location, offers, earlier, findings) if builds else None
-    return Site(config, scope, location, offers, project, stack, owner, ground)
+    if builds and region:
+        _note_skipped(config, project.root, region, findings)
+    if builds and location.gcp:
+        ground = _gcp_ground(location.gcp, offers[0], earlier, findings)
+    return Site(config, scope, location, offers, project, stack, owner, ground if builds else None, region)

@@ -23,6 +23,10 @@ def queue_name(place: AwsPlace, profile: str, spot: bool) -> str:
     return place.named(f"{slug(profile)}-{digest(profile, length=4)}{'-spot' * spot}")
 
 
+def multi_node_queue(place: AwsPlace, profile: str) -> str:
+    return f"{queue_name(place, profile, spot=False)}-nodes"
+
+
 def max_vcpus(profile: Profile) -> int:
     """Batch limits vCPUs alone, so a limit on devices becomes that many of the largest machine."""
     top = profile.machines[-1]
@@ -35,6 +39,13 @@ class BatchLayout(Offer, frozen=True, kw_only=True):
     # Known only once they exist, and so only in what is published.
     file_system: str = "(the platform's file system)"
     access_points: dict[str, str] = field(default_factory=dict)
+    # By profile: the zone of its third queue, whose machines are in a placement group.
+    multi_node_zones: dict[str, str] = field(default_factory=dict)
+
+    def queues(self, place: AwsPlace, profile: str) -> list[str]:
+        """The names of a profile's queues, with the one for a single node on demand first."""
+        names = [queue_name(place, profile, spot) for spot in (False, True)]
+        return [*names, multi_node_queue(place, profile)] if profile in self.multi_node_zones else names
 
     def needs(self, name: str) -> str:
         """After a change of machines, Batch replaces instances and ends the jobs on them."""
@@ -42,17 +53,29 @@ class BatchLayout(Offer, frozen=True, kw_only=True):
         hardware = digest(sorted(profile.instance_types), profile.disk, length=4)
         return f"profile {name} with its present machines and disk ({hardware})"
 
-    def provides(self) -> set[str]:
-        return set(map(self.needs, self.profiles))
+    def _needs_for_nodes(self, name: str) -> str:
+        return f"the multi-node queue of profile {name} in {self.multi_node_zones[name]}"
 
-    def job(self, place: AwsPlace, profile: Profile, cpu: float, spot: bool, stack_scope: str) -> JobSpec:
+    def provides(self) -> set[str]:
+        return {*map(self.needs, self.profiles), *map(self._needs_for_nodes, self.multi_node_zones)}
+
+    def job(
+        self, place: AwsPlace, profile: Profile, cpu: float, spot: bool, stack_scope: str, nodes: int = 1
+    ) -> JobSpec:
         """Batch does not count Neuron devices, so such a job takes all of its machine's vCPUs."""
-        machine = profile.machines[0]
+        machine, queue, needs = (
+            profile.machines[0],
+            queue_name(place, profile.name, spot),
+            [self.needs(profile.name)],
+        )
+        if nodes > 1 and profile.name in self.multi_node_zones:
+            queue = multi_node_queue(place, profile.name)
+            needs.append(self._needs_for_nodes(profile.name))
         return JobSpec(
             namespace=self.namespace,
             platform=self.scope,
-            needs=(self.needs(profile.name),),
-            queue=queue_name(place, profile.name, spot),
+            needs=tuple(needs),
+            queue=queue,
             vcpus=math.ceil(max(cpu, machine.vcpus) if machine.neurons else cpu),
             neurons=machine.neurons,
             secrets=tuple(dict.fromkeys((self.scope, stack_scope))),

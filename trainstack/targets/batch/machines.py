@@ -10,7 +10,7 @@ from ...runner.files import Json
 from ..capacity import Capacity, Node, Pool
 from ..checks import Check, check
 from .jobs import Jobs
-from .layout import BatchLayout, queue_name
+from .layout import BatchLayout
 
 QUEUE_TAG = "trainstack:queue"
 
@@ -36,8 +36,8 @@ def capacity(place: AwsPlace, layout: BatchLayout | None, runs: Sequence[Status]
     groups = account_at(place).pages("ec2.describe_instances", "Reservations", Filters=filters)
     machines, pools = [_node(instance) for group in groups for instance in group["Instances"]], []
     for profile in layout.profiles.values() if layout else ():
-        for spot in (False, True):
-            queue = queue_name(place, profile.name, spot)
+        assert layout
+        for index, queue in enumerate(layout.queues(place, profile.name)):
             own = [run for run in runs if run.live and run.spec.job and run.spec.job.queue == queue]
             used = sum(run.spec.gpus * run.spec.nodes for run in own if run.state != "queued")
             rented, waiting = (
@@ -45,7 +45,7 @@ def capacity(place: AwsPlace, layout: BatchLayout | None, runs: Sequence[Status]
                 sum(run.state == "queued" for run in own),
             )
             limit = profile.max_gpus if profile.has_gpus else None
-            if own or rented or not spot:
+            if own or rented or index == 0:
                 pools.append(Pool(queue, "queue", profile.name, rented, used, limit, waiting))
     return Capacity(
         pools, machines, "Batch does not say which instance a job is on; the queues show the GPUs in use."
@@ -54,7 +54,7 @@ def capacity(place: AwsPlace, layout: BatchLayout | None, runs: Sequence[Status]
 
 def examine(place: AwsPlace, layout: BatchLayout) -> Iterator[Check]:
     queues = Jobs(place).queues()
-    wanted = [queue_name(place, profile, spot) for profile in layout.profiles for spot in (False, True)]
+    wanted = [queue for profile in layout.profiles for queue in layout.queues(place, profile)]
     if missing := [name for name in wanted if name not in queues]:
         yield Check(
             "queues",

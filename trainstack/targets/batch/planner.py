@@ -7,6 +7,7 @@ from ...config.models import StackConfig
 from ...errors import ConfigError, Findings, ForbiddenError, Problem
 from ...hardware.library import Library
 from ...hardware.profile import Profile
+from ...hardware.region import Region
 from ...model.location import AwsPlace, Location
 from ...model.spec import JobSpec, RunSpec
 from ...runner.files import Json
@@ -19,10 +20,35 @@ MAX_PROFILES = 25  # a region has room for 50 queues
 KILL_AFTER = 30  # seconds from Batch's SIGTERM to its SIGKILL
 
 
+def _multi_node_zones(
+    profiles: dict[str, Profile], region: Region, chosen: str | None, findings: Findings
+) -> dict[str, str]:
+    """Each GPU profile gets a third queue, in one zone, for as long as the region has room for queues."""
+    room = region.queues - 2 * len(profiles)
+    if room < 0:
+        what = (
+            f"{len(profiles)} need {2 * len(profiles)} queues, and {region.name} has room for {region.queues}"
+        )
+        findings.add("profiles", ",".join(profiles), what, "list fewer, or share a `platform` stack.")
+    if chosen and chosen not in region.zones:
+        fix = f"use one of: {', '.join(region.zones)}."
+        findings.add("batch.multiNodeZone", chosen, "not one of the platform's zones", fix)
+    zones = {}
+    for profile in [one for one in profiles.values() if one.has_gpus][: max(room, 0)]:
+        offering = region.zones_for(profile)
+        zones[profile.name] = chosen if chosen and chosen in offering else offering[0]
+        if chosen in region.zones and chosen not in offering:
+            findings.warn(
+                f"batch.multiNodeZone: EC2 has no machine for {profile.name} in {chosen}, "
+                f"so its runs of several nodes go to {offering[0]}."
+            )
+    return zones
+
+
 def _provide(
     config: StackConfig, place: AwsPlace, scope: str, library: Library, connect: bool, findings: Findings
 ) -> BatchLayout:
-    names = dict.fromkeys((HELPER_PROFILE, *(config.profiles or library.names)))
+    names = dict.fromkeys((HELPER_PROFILE, *(config.profiles or library.suitable)))
     profiles = {name: profile for name in names if (profile := library.get(name, "profiles", findings))}
     for name in [name for name in profiles if not profiles[name].instance_types]:
         del profiles[name]
@@ -30,6 +56,7 @@ def _provide(
             findings.add(
                 "profiles", name, "it names no instance types for Batch to rent", "add instance_types to it."
             )
+    region, chosen = library.region, config.batch.multi_node_zone
     layout = BatchLayout(
         scope=scope,
         shared=config.role == "platform",
@@ -37,6 +64,7 @@ def _provide(
         profiles=profiles,
         budget=config.budget,
         helper_image=config.batch.helper_image,
+        multi_node_zones=_multi_node_zones(profiles, region, chosen, findings) if region else {},
     )
     if len(profiles) > MAX_PROFILES or len(layout.published()) > MAX_PUBLISHED - 300:
         findings.add(
@@ -107,7 +135,13 @@ def _place_job(
         findings.add(
             request.key("nodes"), run.nodes, what, "use fewer, or raise max_gpus or max_cpus in the profile."
         )
-    return layout.job(place, profile, asked.cpu, run.spot, scope)
+    if run.nodes > 1 and asked.gpus and profile.name not in layout.multi_node_zones:
+        findings.warn(
+            f"{request.key('nodes')}: the platform has no multi-node queue for {profile.name}, so the nodes "
+            "may be in several zones, which is slower and costs more. "
+            "`pulumi up` on the platform makes one, if the region has room for it."
+        )
+    return layout.job(place, profile, asked.cpu, run.spot, scope, run.nodes)
 
 
 class BatchPlanner(Planner):

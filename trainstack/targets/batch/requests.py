@@ -18,6 +18,8 @@ from .layout import HELPER_PROFILE, BatchLayout, queue_name
 
 MAX_ATTEMPTS = 10
 BACKSTOP = 900  # seconds past a run's own limit, should its runner hang
+# All but these. A multi-node job's first interface, `ecs-eth0`, leads only to its own machine's ECS agent.
+NCCL_INTERFACES = "^lo,docker,ecs-"
 HELPER_LIFE = 6 * 3600
 
 # As numbers, with no space or quote, because some images' entry points split their arguments again.
@@ -105,6 +107,8 @@ def for_run(
     }
     if not spec.gpus:  # CUDA images say "all", which would take other runs' GPUs
         container["environment"].append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"})
+    if spec.nodes > 1:
+        container["environment"].append({"name": "NCCL_SOCKET_IFNAME", "value": NCCL_INTERFACES})
     definition: Json = {"jobDefinitionName": place.named(shared or spec.name), "retryStrategy": RETRIES}
     if spec.time_limit:
         definition["timeout"] = {"attemptDurationSeconds": spec.time_limit + BACKSTOP}

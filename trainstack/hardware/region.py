@@ -1,0 +1,42 @@
+"""What an AWS region has for a platform, and a profile as far as the region can serve it."""
+
+from dataclasses import replace
+
+from ..errors import InvalidError
+from ..model.stored import Stored
+from .profile import Profile
+
+
+class Region(Stored, frozen=True):
+    name: str
+    zones: tuple[str, ...]  # the platform's
+    offered: dict[str, tuple[str, ...]]  # by each instance type that was asked about, all zones that have it
+    queues: int = 0  # how many of the region's Batch queues other platforms have left
+
+    def zones_of(self, instance_type: str) -> list[str]:
+        """The platform's zones in which EC2 offers it."""
+        return [zone for zone in self.zones if zone in self.offered.get(instance_type, self.zones)]
+
+    def zones_for(self, profile: Profile) -> list[str]:
+        """The platform's zones that have a machine for the profile's own request."""
+        fitting = (one for one in profile.machines if one.holds(profile.cpu, profile.memory, profile.gpus))
+        return sorted({zone for machine in fitting for zone in self.zones_of(machine.name)})
+
+    def fit(self, profile: Profile) -> Profile:
+        """The profile without the types that the region lacks, for any of which Batch refuses a queue."""
+        if not profile.instance_types:
+            return profile
+        if not self.zones_for(profile):
+            types = " or ".join(profile.instance_types)
+            elsewhere = sorted({zone for one in profile.instance_types for zone in self.offered.get(one, ())})
+            if others := [zone for zone in elsewhere if zone not in self.zones]:
+                what = f"EC2 offers {types} in {', '.join(others)}, and not in the platform's zones"
+                raise InvalidError(what, "use another profile, or other aws.zones or aws.subnets.")
+            what = f"EC2 offers no {types} in {self.name} that holds it"
+            raise InvalidError(what, "use another profile, or another aws.region.")
+        lacking = {one for one in profile.instance_types if self.offered.get(one) == ()}
+        return replace(
+            profile,
+            instance_types=tuple(one for one in profile.instance_types if one not in lacking),
+            machines=tuple(one for one in profile.machines if one.name not in lacking),
+        )

@@ -1,0 +1,61 @@
+"""`doctor`'s check that an AWS account's quotas allow the machines of a stack's runs and profiles."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from ..aws import quotas
+from ..aws.idle_cost import SYSTEM_NODE, SYSTEM_NODES
+from ..config.models import RunConfig
+from ..errors import TrainstackError
+from ..hardware.instances import Machine, catalogue
+from ..hardware.profile import Profile
+from ..model.location import AwsPlace
+from ..targets.checks import Check
+from .site import Site
+
+
+def _smallest(profile: Profile, run: RunConfig) -> Machine:
+    asked = run.cpu or 0, run.memory or 0, profile.gpus if run.gpus is None else run.gpus
+    return next((one for one in profile.machines if one.holds(*asked)), profile.machines[0])
+
+
+def _judge(place: AwsPlace, code: str, runs: dict[str, float], profiles: dict[str, float]) -> Check:
+    """A quota that is too low fails the check for a run in the config, and warns for a profile."""
+    quota = quotas.read_quota(place, code)
+    said = f"{quota.name}: {quota.vcpus:g} vCPUs"
+    short = {name: vcpus for name, vcpus in runs.items() if vcpus > quota.vcpus}
+    stops_a_run = bool(short)
+    short = short or {name: vcpus for name, vcpus in profiles.items() if vcpus > quota.vcpus}
+    if not short:
+        return Check("quota", "ok", said)
+    needs = ", ".join(f"{name} needs {vcpus:g}" for name, vcpus in short.items())
+    fix = quotas.request_command(place, code, max(short.values()))
+    return Check("quota", "failed" if stops_a_run else "warning", f"{said}; {needs}", fix)
+
+
+def examine_quotas(site: Site, runs: Sequence[RunConfig]) -> Iterator[Check]:
+    place = site.location.aws
+    if not (place and site.offer):
+        return
+    offered = {name: one for name, one in site.offer.profiles.items() if one.instance_types}
+    system = SYSTEM_NODES * catalogue()[SYSTEM_NODE].vcpus if site.config.makes_eks else 0
+    taken = {quotas.code_of(SYSTEM_NODE, spot=False): system}
+    for_runs: dict[str, dict[str, float]] = defaultdict(dict)
+    for_profiles: dict[str, dict[str, float]] = defaultdict(dict)
+
+    def note(needs: dict[str, dict[str, float]], name: str, run: RunConfig) -> None:
+        machine = _smallest(offered[run.profile], run)
+        code = quotas.code_of(machine.name, run.spot)
+        vcpus = machine.vcpus * run.nodes + taken.get(code, 0)
+        needs[code][name] = max(vcpus, needs[code].get(name, 0))
+
+    for run in (one for one in runs if one.profile in offered):
+        note(for_runs, f"the run on {run.profile}", run)
+    for name in offered:
+        for spot in (False, True):
+            note(for_profiles, name, RunConfig(profile=name, spot=spot))
+    try:
+        for code in for_profiles | for_runs:
+            yield _judge(place, code, for_runs[code], for_profiles[code])
+    except TrainstackError as error:
+        yield Check("quota", "warning", f"cannot be read. {error}", "Ask for servicequotas:GetServiceQuota.")
