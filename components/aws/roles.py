@@ -60,7 +60,13 @@ def grant_launchers(
     )
     for arn in dict.fromkeys(principals):
         name, who = f"launcher-{digest(arn)}", arn.rpartition("/")[2]
-        if arn.split(":")[4] != place.account or "/aws-reserved/" in arn:
+        if arn.split(":")[4] != place.account:
+            pulumi.log.warn(
+                f"Launcher {arn} is in another account, so it cannot be given the launchers' policy. "
+                f"Name a role of account {place.account} that it may assume."
+            )
+            continue
+        if "/aws-reserved/" in arn:
             continue
         if ":user/" in arn:
             iam.UserPolicyAttachment(name, user=who, policy_arn=policy.arn, opts=opts)

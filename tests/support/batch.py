@@ -173,10 +173,25 @@ class HeldJob(threading.Thread):
         self.shown["status"] = "FAILED" if failed else "SUCCEEDED"
 
 
+class HeldArray:
+    """The parent of an array's jobs, which ends them all when it is terminated."""
+
+    def __init__(self, children):
+        self.children = children
+
+    def terminate(self, reason):
+        for child in self.children:
+            child.terminate(reason)
+
+    @property
+    def shown(self):
+        return {"status": "FAILED" if all(one.shown["stoppedAt"] for one in self.children) else "PENDING"}
+
+
 class Holder:
     def __init__(self, aws, folder):
         self.aws, self.folder = aws, folder
-        self.jobs, self.definitions, self.expired = {}, {}, set()
+        self.jobs, self.arrays, self.definitions, self.expired = {}, {}, {}, set()
         self.throttle, self.no_instances = 0, False
         aws.intercept = self._intercept
 
@@ -191,7 +206,7 @@ class Holder:
             return Response("{}", 429, {"x-amzn-ErrorType": "TooManyRequestsException"})
         request = json.loads(body)
         if operation == "batch:terminatejob":
-            self.jobs[request["jobId"]].terminate(request["reason"])
+            (self.jobs | self.arrays)[request["jobId"]].terminate(request["reason"])
             return Response("{}")
         if len(request.get("jobs", [])) > 100:
             return Response('{"message": "more than 100 ids"}', 400, {"x-amzn-ErrorType": "ClientException"})
@@ -203,14 +218,16 @@ class Holder:
             self.definitions[answer["jobDefinitionArn"]] = request
         if operation == "batch:submitjob":
             size = request.get("arrayProperties", {}).get("size")
-            for job_id in (
-                [f"{answer['jobId']}:{index}" for index in range(size)] if size else [answer["jobId"]]
-            ):
+            ids = [f"{answer['jobId']}:{index}" for index in range(size)] if size else [answer["jobId"]]
+            for job_id in ids:
                 self.jobs[job_id] = HeldJob(self, job_id, request, self.definitions[request["jobDefinition"]])
                 self.jobs[job_id].start()
+            if size:
+                self.arrays[answer["jobId"]] = HeldArray([self.jobs[job_id] for job_id in ids])
+        known = self.jobs | self.arrays
         for field in {"jobs", "jobSummaryList"} & answer.keys():
-            held = (one for one in answer[field] if one["jobId"] in self.jobs.keys() - self.expired)
-            answer[field] = [one | self.jobs[one["jobId"]].shown for one in held]
+            held = (one for one in answer[field] if one["jobId"] in known.keys() - self.expired)
+            answer[field] = [one | known[one["jobId"]].shown for one in held]
         return Response(json.dumps(answer))
 
 

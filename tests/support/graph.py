@@ -24,6 +24,10 @@ class Node:
     inputs: dict = field(default_factory=dict)
 
 
+def mock_arn(kind, name):
+    return f"arn:aws:mock:::{kind}/{name}"
+
+
 class Mocks(pulumi.runtime.Mocks):
     def __init__(self):
         self.inputs = {}
@@ -33,7 +37,7 @@ class Mocks(pulumi.runtime.Mocks):
         kind = args.typ.rpartition(":")[2]
         prefixes = {"Subnet": "subnet", "SecurityGroup": "sg", "FileSystem": "fs", "AccessPoint": "fsap"}
         made = {
-            "arn": f"arn:aws:mock:::{kind}/{args.name}",
+            "arn": mock_arn(kind, args.name),
             "latestVersion": 1,
             "url": "https://queue.example",
             "endpoint": "https://cluster.example",
@@ -95,6 +99,10 @@ class Graph(MockMonitor):
 
     def one(self, kind, name=None):
         (node,) = (node for node in self.all(kind) if name in (None, node.name))
+        return node
+
+    def with_arn(self, kind, arn):
+        (node,) = (node for node in self.all(kind) if arn == mock_arn(kind, node.name))
         return node
 
     def outlives(self, later, sooner):

@@ -96,7 +96,8 @@ def karpenter(place: AwsPlace) -> list[Json]:
         allow(
             "iam:PassRole", place.role_arn("node"), StringEquals={"iam:PassedToService": "ec2.amazonaws.com"}
         ),
-        allow("iam:GetInstanceProfile", place.arn("iam", f"instance-profile/{place.role('node')}")),
+        # Before it lets a node class go, it must be told that there is no profile `<cluster>_<hash>`.
+        allow("iam:GetInstanceProfile", place.arn("iam", f"instance-profile/{place.named('*')}")),
         allow("iam:ListInstanceProfiles", "*"),
         allow("sqs:ReceiveMessage DeleteMessage GetQueueUrl", place.arn("sqs", place.prefix)),
         allow("ssm:GetParameter", f"arn:{place.partition}:ssm:{place.region}::parameter/aws/service/*"),
@@ -140,10 +141,14 @@ def _submitting(place: AwsPlace) -> list[Json]:
         place.arn("batch", f"job-definition/{place.named('*')}:*"),
         place.arn("batch", f"job-queue/{place.named('*')}"),
     ]
-    tagged = {f"aws:RequestTag/{STACK_TAG}": place.name}
+    # The tag says who may stop a job, so it must be ours, and must not replace another platform's.
+    tagged = {
+        "StringEquals": {f"aws:RequestTag/{STACK_TAG}": place.name},
+        "StringEqualsIfExists": {f"aws:ResourceTag/{STACK_TAG}": place.name},
+    }
     return [
         allow("batch:SubmitJob TagResource", ours),
-        allow("batch:SubmitJob TagResource", place.arn("batch", "job/*"), StringEquals=tagged),
+        allow("batch:SubmitJob TagResource", place.arn("batch", "job/*"), **tagged),
     ]
 
 
@@ -167,6 +172,8 @@ def batch_launcher(place: AwsPlace) -> list[Json]:
         allow("batch:TerminateJob", jobs, StringEquals={f"aws:ResourceTag/{STACK_TAG}": place.name}),
         allow("batch:DescribeJobs DescribeJobDefinitions DescribeJobQueues ListJobs", "*"),
         allow("ec2:DescribeInstances", "*"),
+        allow("servicequotas:GetServiceQuota", place.arn("servicequotas", "ec2/*")),
+        allow("servicequotas:GetAWSDefaultServiceQuota", "*"),
         allow("dynamodb:GetItem PutItem UpdateItem DeleteItem Scan", _table(place)),
         allow("iam:PassRole", roles),
         allow("ssm:GetParameter", place.arn("ssm", f"parameter{place.path}")),
