@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import controllers, images, isolation, programs, slurm
+from . import charts, controllers, images, isolation, programs, slurm
 from .cluster import Cluster
 
 KEPT_VARIABLES = ("CI", "HOME", "LANG", "TERM", "TRAINSTACK_TESTBED_CACHE", "EC2NODECLASS_CRD")
@@ -31,6 +31,8 @@ def outside(options: argparse.Namespace) -> int:
     ):
         programs.controller(controller)
     images.archive()
+    if options.charts:
+        charts.prepared()
     with tempfile.TemporaryDirectory(prefix="bed-") as state:
         env = {name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ} | {
             "PATH": os.pathsep.join(map(str, [*first, os.environ["PATH"], *last])),
@@ -56,11 +58,16 @@ def inside(options: argparse.Namespace) -> int:
     started = time.monotonic()
     cluster = Cluster(Path(os.environ["TESTBED_STATE"]))
     isolation.furnish(cluster.state)
-    slurm.start(cluster)
-    cluster.up()
-    node_class = os.environ.get("EC2NODECLASS_CRD")
-    controllers.start(cluster, options.trainer, [Path(node_class)] if node_class else [])
-    print(f"testbed: up in {time.monotonic() - started:.0f} s, with Trainer {options.trainer}", flush=True)
+    if options.charts:
+        cluster.up()
+        charts.import_images()
+    else:
+        slurm.start(cluster)
+        cluster.up()
+        node_class = os.environ.get("EC2NODECLASS_CRD")
+        controllers.start(cluster, options.trainer, [Path(node_class)] if node_class else [])
+    having = "no controllers" if options.charts else f"Trainer {options.trainer}"
+    print(f"testbed: up in {time.monotonic() - started:.0f} s, with {having}", flush=True)
     return subprocess.run(options.command).returncode
 
 
@@ -71,6 +78,9 @@ def main() -> int:
     parser.add_argument("--trainer", choices=programs.TRAINERS, default="2.3")
     parser.add_argument(
         "--pulumi", metavar="VERSION", help="build this Pulumi CLI, instead of using the one on PATH"
+    )
+    parser.add_argument(
+        "--charts", action="store_true", help="bare Kubernetes, with the images that the Helm charts need"
     )
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("command", nargs="+")

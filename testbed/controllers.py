@@ -7,6 +7,8 @@ from pathlib import Path
 
 import yaml
 
+from trainstack.targets.kubernetes.charts import KUEUE_SETTINGS
+
 from . import programs
 from .cluster import Cluster, until
 from .isolation import ADDRESS
@@ -79,16 +81,13 @@ def _instance_types() -> list[object]:
 def _start_kueue(cluster: Cluster) -> None:
     kueue = programs.controller(programs.KUEUE)
     install_crds([kueue / "crds"])
-    settings = QUIET | {
-        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+    as_a_process = {
         "namespace": "kube-system",
         "internalCertManagement": {"enable": False},
         "webhook": {"port": 9445, "certDir": str(cluster.certificates)},
-        "integrations": {
-            "frameworks": [f"{TRAINER_GROUP}/trainjob", "jobset.x-k8s.io/jobset", "ray.io/rayjob"]
-        },
         "featureGates": {"VisibilityOnDemand": False},
     }
+    settings = KUEUE_SETTINGS | QUIET | as_a_process
     # It insists on a certificate at a fixed path, so it gets an /etc of its own.
     own_etc = 'mount -t tmpfs none /etc && mkdir -p /etc/kueue/metrics && ln -s "$0" /etc/kueue/metrics/certs'
     wrapper = ("unshare", "--mount", "sh", "-c", f'{own_etc} && exec "$@"', cluster.certificates)

@@ -1,6 +1,7 @@
 """Installs and builds the bed's programs, once, into a cache outside the checkout."""
 
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -11,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
+
+from trainstack.targets.kubernetes.charts import CHARTS
 
 CACHE = Path(os.environ.get("TRAINSTACK_TESTBED_CACHE") or platformdirs.user_cache_path("trainstack-testbed"))
 
@@ -40,7 +43,7 @@ CONDA = {
     "torch-1": ("python=3.11", "pytorch=*=cpu_generic*", "scikit-learn"),
     "python-3.8": ("python=3.8",),
 }
-TRAINERS = {"2.1": "v2.1.0", "2.3": "v2.3.0", "2.4": "v2.4.0"}
+TRAINERS = {"2.1": "v2.1.0", "2.3": f"v{CHARTS['trainer'].version}", "2.4": "v2.4.0"}
 GO_TOOLCHAINS = {"v2.4.0": "go1.27.3"}
 PROVIDER_MODULE = "github.com/pulumi/pulumi-kubernetes/provider/v4"
 PROVIDER_VERSION = "4.25.0"
@@ -74,9 +77,15 @@ JOBSET = Controller(
     ("config/components/crd/bases",),
     "config/components/webhook/manifests.yaml",
 )
-KARPENTER = Controller("sigs.k8s.io/karpenter", "v1.14.1", "/kwok", ("pkg/apis/crds", "kwok/apis/crds"))
-KUEUE = Controller("sigs.k8s.io/kueue", "v0.17.8", "/cmd/kueue", JOBSET.crds, JOBSET.webhooks)
-KUBERAY = Controller("github.com/ray-project/kuberay/ray-operator", "v1.5.0", "", ("config/crd/bases",))
+KARPENTER = Controller(
+    "sigs.k8s.io/karpenter", f"v{CHARTS['karpenter'].version}", "/kwok", ("pkg/apis/crds", "kwok/apis/crds")
+)
+KUEUE = Controller(
+    "sigs.k8s.io/kueue", f"v{CHARTS['kueue'].version}", "/cmd/kueue", JOBSET.crds, JOBSET.webhooks
+)
+KUBERAY = Controller(
+    "github.com/ray-project/kuberay/ray-operator", f"v{CHARTS['kuberay'].version}", "", ("config/crd/bases",)
+)
 RAY = "2.61.0"
 LIBRARIES = ("lightning==2.6.6", "transformers==5.27.1", "accelerate", "tensorboard")
 
@@ -203,6 +212,11 @@ def _go(*args: str | Path, cwd: Path, **env: str) -> str:
     return run("go", args[0], *quicker, *args[1:], cwd=cwd, CGO_ENABLED="0", **env)
 
 
+def module_folder(module: str, version: str, **env: str) -> Path:
+    """Where Go keeps a module that a controller is built from."""
+    return Path(json.loads(_go("mod", "download", "-json", f"{module}@{version}", cwd=CACHE, **env))["Dir"])
+
+
 def controller(which: Controller) -> Path:
     """A folder with the program as `controller`, and the CRDs and webhooks that it was released with."""
     folder = CACHE / "go" / f"{which.module.replace('/', '_')}-{which.version}"
@@ -212,11 +226,7 @@ def controller(which: Controller) -> Path:
             package = f"{which.module}{which.main}@{which.version}"
             _go("install", "-trimpath", "-ldflags=-s -w", package, cwd=scratch, GOBIN=str(folder), **env)
             next(folder.iterdir()).rename(folder / "controller")
-            module = Path(
-                _go(
-                    "list", "-m", "-f={{.Dir}}", f"{which.module}@{which.version}", cwd=scratch, **env
-                ).strip()
-            )
+            module = module_folder(which.module, which.version, **env)
             (folder / "crds").mkdir()
             for path in (path for crds in which.crds for path in (module / crds).glob("*_*.yaml")):
                 shutil.copyfile(path, folder / "crds" / path.name)

@@ -1,6 +1,5 @@
 """Where each add-on's chart comes from, and with which values. tests/cluster/test_charts.py installs some."""
 
-
 import pytest
 import yaml
 
