@@ -28,9 +28,6 @@ def run_keys(name: str) -> str:
 
 
 def fetch_spec(name: str) -> Json:
-    """A run's spec. In an array job the name is "-", and the job's index picks it from a list."""
-    if name == "-":
-        name = fetch_json("trials.json")["names"][int(os.environ["AWS_BATCH_JOB_ARRAY_INDEX"])]
     spec: Json = json.loads(read_record(name, tries=8)["spec"])
     return spec
 
