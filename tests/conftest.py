@@ -1,5 +1,4 @@
 import contextlib
-import json
 import os
 import shutil
 
@@ -151,20 +150,6 @@ def aws(monkeypatch):
 @pytest.fixture
 def google_project(monkeypatch, tmp_path):
     """What Google has, by the end of its URL."""
-    from support.graph import login_commands
+    from support.google import answer_for_google
 
-    from trainstack.gcp import google
-
-    gpus = {f"zones/{zone}": {"acceleratorTypes": []} for zone in ("us-central1-b", "europe-west4-a")}
-    found = {
-        "/regions/us-central1": {"zones": ["https://x/us-central1-b", "https://x/us-central1-a"]},
-        "/acceleratorTypes": {"items": gpus | {"zones/us-central1-a": {"warning": {}}}},
-    }
-
-    def request(method, url, body=None, **query):
-        assert method == "GET"
-        return next((json.dumps(found[end]).encode() for end in found if url.endswith(end)), None)
-
-    monkeypatch.setattr(google, "request", request)
-    login_commands(monkeypatch, tmp_path)
-    return found
+    return answer_for_google(monkeypatch, tmp_path)
