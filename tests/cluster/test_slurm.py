@@ -12,7 +12,7 @@ pytestmark = pytest.mark.bed
 
 
 def test_options_reach_slurm_and_its_refusal_reaches_the_preview(slurm, repo):
-    slurm.pulumi("config", "rm", "slurm.host")
+    slurm.without_ssh()
     slurm.set(
         {"run.repo": repo.url, "run.gpus": 5, "runs.b.command": "true", "runs.b.slurm.partition": "nowhere"}
     )

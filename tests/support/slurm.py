@@ -1,8 +1,14 @@
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
+import tempfile
 import time
+import zlib
+from pathlib import Path
+
+from testbed.slurm import PROGRAMS, TEAM, USERS
 
 from .stacks import Stack
 from .waiting import processes_with, until
@@ -12,16 +18,48 @@ def slurm(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
 
+def team_folder(path):
+    """As an admin would make it."""
+    path.mkdir()
+    os.chown(path, 0, TEAM)
+    path.chmod(0o3770)
+    return path
+
+
 class SlurmStack(Stack):
-    """Through the bed's sshd, unless a test removes slurm.host."""
+    """Through the bed's sshd, as one of its two users, in a root that belongs to their group."""
 
     target = "slurm"
+    torch = PROGRAMS / "torch"
 
-    def __init__(self, tmp_path):
+    def __init__(self, tmp_path, beside=None):
+        """`beside` is a stack of the other user, whose root it shares."""
         super().__init__(tmp_path)
-        root = tmp_path / "shared 100%"
-        self.runs, self.data = root / "runs", root / "data"
-        self.set({"target": "slurm", "slurm.host": "login", "slurm.root": root, "defaults.memory": "1Gi"})
+        if beside:
+            (self.user,), self.disk, root = USERS.keys() - {beside.user}, None, beside.runs.parent
+        else:
+            self.user = list(USERS)[zlib.crc32(tmp_path.name.rstrip("0123456789").encode()) % 2]
+            self.disk = Path(tempfile.mkdtemp(prefix="slurm-"))  # pytest's folders are closed to them
+            self.disk.chmod(0o755)
+            root = team_folder(self.disk / "shared 100%")
+            team_folder(root / "data")
+        self.runs, self.data, host = root / "runs", root / "data", f"{self.user}@login"
+        self.set({"target": "slurm", "slurm.host": host, "slurm.root": root, "defaults.memory": "1Gi"})
+
+    def as_user(self, command):
+        return subprocess.run(["ssh", f"{self.user}@login", command], capture_output=True, text=True)
+
+    def without_ssh(self):
+        """As on the login node. Pulumi stays root, as its Python may be closed to the user."""
+        python = self.disk / "python"
+        python.write_text(
+            f"#!/bin/sh\nexport HOME=~{self.user} PATH={os.defpath}\n"
+            '[ "$(id -u)" = 0 ] || exec python3 "$@"\n'
+            f'cd; exec setpriv --reuid={self.user} --regid={self.user} --init-groups python3 "$@"\n'
+        )
+        python.chmod(0o755)
+        self.pulumi("config", "rm", "slurm.host")
+        self.set({"slurm.python": python})
 
     def jobs(self, name):
         return slurm("squeue", "--noheader", f"--name={name}", "--format=%i").split()
@@ -75,3 +113,5 @@ class SlurmStack(Stack):
         for folder in self.runs.glob("*"):
             slurm("scancel", f"--name={folder.name}")
         super().clean_up()
+        if self.disk:
+            shutil.move(self.disk, self.tmp / "disk")

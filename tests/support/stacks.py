@@ -22,6 +22,8 @@ CLI = Path(sys.executable).with_name("trainstack")
 
 
 class Stack:
+    torch = os.environ.get("TESTBED_TORCH")  # where its jobs find the bed's
+
     def __init__(self, tmp_path):
         self.tmp = tmp_path
         self.root = tmp_path / "project"
@@ -142,8 +144,8 @@ class Stack:
         return processes_with("TRAIN_RUN_NAME", name)
 
     def use_torch(self):
-        if "TESTBED_TORCH" in os.environ:
-            self.set({"defaults.setup": f"PATH={os.environ['TESTBED_TORCH']}/bin:$PATH"})
+        if self.torch:
+            self.set({"defaults.setup": f"PATH={self.torch}/bin:$PATH"})
 
     def use_uv(self):
         """The bed's images have neither uv nor pip, so jobs find uv in the data folder."""
@@ -158,7 +160,7 @@ class Stack:
         self.data.mkdir(parents=True, exist_ok=True)
         subprocess.run(["cp", "-al", os.environ["TESTBED_RAY"], self.data / "ray"], check=True)
         setup = 'export HOME="$TRAIN_DATA_DIR/ray" PYTHONPATH="$TRAIN_DATA_DIR/ray"'
-        setup += f"; PATH={os.environ['TESTBED_TORCH']}/bin:$PATH"
+        setup += f"; PATH={self.torch}/bin:$PATH"
         self.set({"defaults.setup": setup, "defaults.framework": "ray", "defaults.memory": "2Gi"})
 
     def crash_during_up(self, moment):
