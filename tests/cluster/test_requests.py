@@ -27,6 +27,6 @@ def test_ps_on_slurm(slurm, monkeypatch):
     assert requests_of_ps(slurm) == 1
 
     calls, real = [], squeue.slurm
-    monkeypatch.setattr(squeue, "slurm", lambda *words: calls.append(words[0]) or real(*words))
+    monkeypatch.setattr(squeue, "slurm", lambda *words, **how: calls.append(words[0]) or real(*words, **how))
     assert [run["job"]["state"] for run in Login(str(slurm.runs.parent)).runs()] == ["RUNNING"] * 3
     assert calls == ["squeue"]

@@ -29,7 +29,7 @@ from trainstack.runner import gather
 from trainstack.runner.folder import RunFolder
 from trainstack.runner.metrics.latest import Latest
 from trainstack.runner.output import Redactor
-from trainstack.targets.slurm.sbatch import seconds_of
+from trainstack.targets.slurm.options import seconds_of
 
 FEWER = settings(max_examples=settings().max_examples // 3)
 

@@ -14,7 +14,7 @@ def refusal(monkeypatch, tmp_path):
     def ask(*answers):
         left = iter(answers)
 
-        def slurm(*_, script=""):
+        def slurm(*_, script="", clusters=""):
             if isinstance(answer := next(left), SlurmError):
                 raise answer
             return answer

@@ -188,7 +188,7 @@ def test_text_stays_text_in_sbatchs_script_and_options(root, echo, text):
     folder = sbatch.folder_of(f"/{text}", spec.name)
     batch = sbatch.script(spec, folder)
     assert words_seen(["sh", "-c", batch]) == ["-I", str(folder.runner), "sbatch", str(folder.path)]
-    assert len(batch.split("\n")) == 3
+    assert not any(line.startswith("#SBATCH") for line in batch.split("\n"))
     options = sbatch.command(spec, folder)
     assert {f"--comment={text}.", f"--chdir={folder.path}", "--output=logs/runner.log"} <= set(options)
 

@@ -17,16 +17,14 @@ from .fields import (
 from .section import Section
 
 # sbatch takes any unique start of an option for the option.
-OWN_SBATCH_OPTIONS = (
-    "array chdir error export job-name no-requeue nodes ntasks open-mode output signal wait wrap"
-)
+OWN_SBATCH_OPTIONS = ("array", "chdir", "error", "job-name", "output", "wait", "wrap")
 
 
 def _sbatch_option(name: str) -> str:
     name = name.strip().lower().removeprefix("--")
     if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
         raise InvalidError("not a long option of sbatch", "write it like slurm.options.mail-type.")
-    if any(own.startswith(name) for own in OWN_SBATCH_OPTIONS.split()):
+    if any(own.startswith(name) for own in OWN_SBATCH_OPTIONS):
         raise InvalidError("trainstack relies on its own value for this", "remove it.")
     return name
 
@@ -49,7 +47,13 @@ class SlurmJob(Section):
     container: Annotated[Literal["apptainer", "pyxis"], one_of("apptainer", "pyxis")] | None = key(
         "run in the run's image, with `apptainer` or `pyxis`", otherwise="no container"
     )
-    options: dict[SbatchOption, Line] = key("any other option of sbatch; `true` gives a bare flag", {})
+    once: Boolean | None = key(
+        "start the script on the first node only, as sbatch does, and leave the others to its `srun`",
+        otherwise="whether the script calls `srun`",
+    )
+    options: dict[SbatchOption, Line] = key(
+        "any other option of sbatch; `true` gives a bare flag, and `false` leaves one of ours out", {}
+    )
 
 
 class SlurmConfig(SlurmJob):

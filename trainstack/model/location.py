@@ -93,6 +93,7 @@ class Location(Stored, frozen=True, omit_defaults=True):
     python: str = ""  # on Slurm, the login node's
     namespace: str = ""
     cluster: str = ""  # the UID of kube-system, where it may be read; or Slurm's ClusterName
+    clusters: str = ""  # on Slurm, the stack's `--clusters`
     aws: AwsPlace | None = None
     gcp: GcpPlace | None = None
 

@@ -104,6 +104,7 @@ def stage(request: RunRequest, profile: Profile | None, site: Site, findings: Fi
         key, value = ("ref", run.ref) if isinstance(error, UnknownRefError) else ("repo", run.repo)
         findings.add(request.key(key), value, error.what, error.fix)
         return Staged()
+    site.packed[code.digest] = contents
     paths = _paths(
         request, profile, contents, code.url if code.snapshot else f"{code.url} at {code.ref}", findings
     )

@@ -40,7 +40,7 @@ def observe(target: Target, name: str) -> Status:
 
 
 def _states(target: Target, first: Status, show: Show) -> Iterator[Status]:
-    shown = None
+    shown, target = None, target.for_watching()
     for run in _poll(first, lambda: observe(target, first.name), target.traits.poll, show):
         yield run
         if run is not shown:
@@ -68,7 +68,7 @@ def wait_for_sweep(
     target: Target, sweep: str, trials: list[Status], show: Show, timeout: float | None
 ) -> list[Status]:
     deadline, scope = float("inf") if timeout is None else time.monotonic() + timeout, trials[0].spec.scope
-    pause = target.traits.poll + len(trials) / 1000
+    pause, target = target.traits.poll + len(trials) / 1000, target.for_watching()
     for seen in _poll(trials, lambda: trials_in(sweep, target.runs(scope)), pause, show):
         if not any(run.live for run in seen) or time.monotonic() >= deadline:
             break
@@ -87,6 +87,7 @@ def output(
     target: Target, run: Status, rank: int, tail: int | None, follow: bool, show: Show
 ) -> Iterator[bytes]:
     """One node's output. With `tail`, a line that has been redrawn so far counts as its last state."""
+    target = target.for_watching()
     run = wait(target, run, show, until=has_started) if follow else run
     if not has_started(run):
         return

@@ -46,6 +46,10 @@ class Target(ABC):
                 found |= store.gather([run.name for run in group], what)
         return found
 
+    def for_watching(self) -> "Target":
+        """The target for one watcher, who looks at the same runs again and again."""
+        return self
+
     def open_for_runs(self) -> None:  # noqa: B027
         """Hear that the stack's platform is up."""
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from importlib import import_module
 
 from ..aws.place import find_place
+from ..code.archive import Contents
 from ..config.load import RunRequest
 from ..config.models import StackConfig
 from ..errors import Findings
@@ -52,6 +53,11 @@ class Destination:
     @cached_property
     def target(self) -> Target:
         return open_target(self.location)
+
+    @cached_property
+    def packed(self) -> dict[str, Contents]:
+        """The code that has been packed for it so far, by digest."""
+        return {}
 
 
 class Planner(ABC):

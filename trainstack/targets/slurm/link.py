@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ... import bundle
-from ...errors import UnreachableError
+from ...errors import TrainstackError, UnreachableError
 from ..base import without_pulumi
 
 # For the site's PATH and modules, but without its greeting.
@@ -107,6 +107,8 @@ class Link:
             source.seek(0)
             code, said = self.run(["-I", "-c", program], source, answer)
         reply = {"error": said.decode(errors="replace")} if code else json.loads(answer.getvalue())
+        if "refusal" in reply:
+            raise TrainstackError(f"{reply['refusal']}.")
         if "error" in reply:
             raise self.unreachable(reply["error"])
         return reply["result"]

@@ -6,14 +6,17 @@ from dataclasses import replace
 
 from ...config.load import RunRequest
 from ...config.slurm import SlurmJob
+from ...errors import printable
 from ...hardware.profile import Profile
 from ...model.location import Location
 from ...model.spec import RunSpec, SlurmSpec
 from ...model.units import show_seconds
+from ...runner.hosts.slurm.squeue import clusters_in
 from .. import resources
 from ..checks import Check, check
 from ..planner import Destination, Planner, Search
-from . import sbatch
+from . import directives, options, sbatch, scripts
+from .scripts import Script
 from .target import SlurmTarget
 
 
@@ -22,7 +25,11 @@ class SlurmPlanner(Planner):
         """Another login node of the same cluster is the same place."""
         settings = self.config.slurm
         place = Location(
-            target="slurm", context=settings.host or "", python=settings.python, home=settings.root
+            target="slurm",
+            context=settings.host or "",
+            python=settings.python,
+            home=settings.root,
+            clusters=clusters_in(options.as_arguments(options.overlay({}, settings.options))),
         )
         if not search.connect:
             return search.recorded or place
@@ -36,47 +43,101 @@ class SlurmPlanner(Planner):
 
     def examine(self, to: Destination) -> Iterator[Check]:
         partitions = ", ".join(pool.name for pool in to.target.capacity().pools)
-        yield check(
-            "slurm", True, f"cluster {to.location.cluster} has {partitions}; runs are in {to.location}"
-        )
+        cluster = to.location.clusters or to.location.cluster
+        yield check("slurm", True, f"cluster {cluster} has {partitions}; runs are in {to.location}")
 
-    def place(
-        self, request: RunRequest, profile: Profile, spec: RunSpec, to: Destination, connect: bool
-    ) -> RunSpec:
-        target, settings, findings = to.target, self.config.slurm, self.findings
-        assert isinstance(target, SlurmTarget)
-        own = request.config.slurm or SlurmJob()
-        changes = own.model_dump(exclude_none=True) | {"options": settings.options | own.options}
-        wanted = settings.model_copy(update=changes)
-        if wanted.time and wanted.time < (least := sbatch.shortest_stay(spec.grace) + 60):
-            key = request.key("slurm.time") if own.time else "slurm.time"
-            findings.add(
-                key,
+    def _wanted(self, request: RunRequest, spec: RunSpec) -> SlurmJob:
+        """The stack's keys under the run's own."""
+        settings, own = self.config.slurm, request.config.slurm or SlurmJob()
+        merged = options.overlay(settings.options, own.options)
+        wanted = settings.model_copy(update=own.model_dump(exclude_none=True) | {"options": merged})
+        if wanted.time and wanted.time < (least := options.shortest_stay(spec.grace) + 60):
+            self.findings.add(
+                request.key("slurm.time") if own.time else "slurm.time",
                 show_seconds(wanted.time),
                 "it would be spent on saving",
                 f"use {show_seconds(least)} or more.",
             )
+        if (nodes := merged.get("nodes")) and (nodes.lower() != options.LEFT_OUT or spec.nodes > 1):
+            self.findings.add(
+                request.key("slurm.options.nodes") if "nodes" in own.options else "slurm.options.nodes",
+                nodes,
+                f"{request.key('nodes')} sets it, and only a run on one node can leave it out",
+                "remove it.",
+            )
+        return wanted
+
+    def _starts_once(self, request: RunRequest, spec: RunSpec, wanted: SlurmJob, script: Script) -> bool:
+        key, caller = request.key("slurm.once"), script.calls_srun or request.key("command")
+        once = script.calls_srun is not None if wanted.once is None else wanted.once
+        if once and spec.framework != "script":
+            what = f"{spec.framework} starts the script itself, so it cannot start once and call srun"
+            self.findings.add(
+                request.key("framework"), spec.framework, what, f"remove it, or set {key} to false."
+            )
+        elif once and wanted.once is None and spec.nodes > 1:
+            self.findings.warn(
+                f"{printable(caller)} calls srun, so it starts on the first node only, as under sbatch. "
+                f"To start it on every node, set {key} to false; to hear no more of it, to true."
+            )
+        if not once and spec.nodes > 1 and scripts.calls_srun(spec.setup or ""):
+            self.findings.warn(
+                f"{request.key('setup')} runs on every node, where its srun would wait for ever. "
+                f"Remove the srun, or set {key} to true."
+            )
+        return once
+
+    def _container(self, request: RunRequest, spec: RunSpec, wanted: SlurmJob, once: bool) -> str | None:
+        if once and wanted.container:
+            self.findings.warn(
+                "slurm.container has no effect on a script that calls srun, which an image lacks. "
+                "Start the container on the script's srun line."
+            )
+            return None
         if request.config.image and not wanted.container:
-            findings.warn(f"{request.key('image')} has no effect without slurm.container.")
+            self.findings.warn(f"{request.key('image')} has no effect without slurm.container.")
         if spec.packages and wanted.container == "pyxis":
-            findings.warn(
+            self.findings.warn(
                 f"{request.key('requirements')}: with Pyxis the job builds it, so it must reach an index."
             )
-        limit = (
-            target.ask_once("time_limit", partition=wanted.partition) if connect and spec.time_limit else None
+        return wanted.container
+
+    def place(
+        self, request: RunRequest, profile: Profile, spec: RunSpec, to: Destination, connect: bool
+    ) -> RunSpec:
+        target, wanted = to.target, self._wanted(request, spec)
+        assert isinstance(target, SlurmTarget)
+        script = scripts.read(to.packed[spec.code.digest] if spec.code else None, spec.script, spec.command)
+        once = self._starts_once(request, spec, wanted, script)
+        if once:
+            counted = options.overlay(directives.task_counts(script), wanted.options)
+            wanted = wanted.model_copy(update={"options": counted})
+        limit = None
+        if connect and spec.time_limit:
+            limit = target.ask_once(
+                "time_limit",
+                partition=wanted.options.get("partition", wanted.partition),
+                clusters=clusters_in(options.as_arguments(wanted.options)),
+            )
+        job = options.options_for(spec, wanted, options.seconds_of(limit), once)
+        for warning in directives.unapplied(script, job, spec, request.key):
+            self.findings.warn(warning)
+        slurm = SlurmSpec(
+            options=options.as_arguments(job),
+            cpus=math.ceil(spec.cpu),
+            python=self.config.slurm.python,
+            container=self._container(request, spec, wanted, once),
+            once=once,
+            omitted=options.left_out(job),
         )
-        options = sbatch.options_for(spec, wanted, sbatch.seconds_of(limit))
-        if refusal := connect and target.ask_once("refusal", options=options):
-            fix = f"change the run's resources or slurm.*. It asks for: {' '.join(options)}"
-            findings.add(
+        if refusal := connect and target.ask_once("refusal", options=tuple(sbatch.arguments(slurm))):
+            self.findings.add(
                 request.key("profile"),
                 spec.profile,
                 f"sbatch refuses the job: {' '.join(refusal.splitlines())}",
-                fix,
+                "change the run's resources or slurm.*, or leave an option out by setting "
+                f"slurm.options.<option> to false. It asks for: {' '.join(sbatch.arguments(slurm))}",
             )
-        slurm = SlurmSpec(
-            options=options, cpus=math.ceil(spec.cpu), python=settings.python, container=wanted.container
-        )
         return spec.replace(slurm=slurm)
 
 

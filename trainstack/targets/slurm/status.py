@@ -66,6 +66,8 @@ def _from_slurm(run: Json) -> Json:
         return progress
     if run["job"] and run["job"]["state"] not in ENDED:
         return progress | _waiting(run["job"], progress)
+    if run.get("hidden"):
+        return progress | {"reason": "by its folder, as Slurm hides other users' jobs"}
     if not (run["submitted"] or progress["attempts"] or run["cancel"]):
         return {"reason": "not submitted yet; `pulumi up` submits it", "submitted": False}
     return progress | _ended(run, progress) | {"ended": run["last_seen"], "loads": []}
@@ -73,6 +75,8 @@ def _from_slurm(run: Json) -> Json:
 
 def status_of(run: Json, home: str) -> Status:
     folder, record = folder_of(home, run["name"]), run["record"]
+    if run.get("closed"):
+        raise UnreadableRecordError(f"{folder.path} is another user's, and closed to you.")
     try:
         check_format(record["format"], str(folder.record))
         found = record | _from_slurm(run) if "progress" in run else record

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from ...model.spec import SlurmSpec, Status
 from ..base import Sweeper
 from ..sweeper import SweepWork
-from .sbatch import ALWAYS
+from . import sbatch
 from .target import SlurmTarget, endings
 
 
@@ -20,7 +20,7 @@ class SlurmSweeper(Sweeper[SlurmTarget]):
             if spec.slurm:
                 alike.setdefault(spec.slurm, []).append(spec.name)
         groups = [
-            {"names": alike[one], "options": [*ALWAYS, *one.options], "python": one.python} for one in alike
+            {"names": alike[one], "options": sbatch.arguments(one), "python": one.python} for one in alike
         ]
         under_way = [run.name for run in live if run.submitted]
         self.target.ask(

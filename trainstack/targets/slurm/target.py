@@ -2,7 +2,7 @@
 
 import base64
 import contextlib
-import re
+import copy
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
@@ -19,6 +19,8 @@ from ..capacity import Capacity, Node, Pool
 from ..store import NO_RUN, HomeStore, check_exit
 from . import sbatch
 from .link import Link
+from .options import gpus_in
+from .queue import SparedQueue
 from .status import status_of
 
 
@@ -31,10 +33,6 @@ class SlurmStore(HomeStore):
         check_exit(*self._link.run(args, source, sink))
 
 
-def _gpus(gres: str) -> int:
-    return sum(map(int, re.findall(r"(?:^|,)gpu:(?:[^:,(]+:)?(\d+)(?=\(|,|$)", gres)))
-
-
 def endings(runs: Iterable[Status]) -> Json:
     """What the login node needs to know to stop these runs."""
     listed = list(runs)
@@ -43,6 +41,8 @@ def endings(runs: Iterable[Status]) -> Json:
 
 
 class SlurmTarget(Target):
+    _spared: SparedQueue | None = None
+
     @cached_property
     def link(self) -> Link:
         return Link(self.location.context, self.location.python)
@@ -99,11 +99,25 @@ class SlurmTarget(Target):
                 script=sbatch.script(spec, folder),
             )
 
+    def for_watching(self) -> "SlurmTarget":
+        if self._spared:
+            return self
+        watching = copy.copy(self)
+        watching._spared = SparedQueue()
+        return watching
+
+    def _runs(self, **which: str | None) -> list[Json]:
+        def look(queue: bool) -> list[Json]:
+            found: list[Json] = self.ask("runs", queue=queue, **which)
+            return found
+
+        return self._spared.runs(look) if self._spared else look(True)
+
     def observe(self, name: str) -> Status | None:
-        return next((status_of(run, self.location.home) for run in self.ask("runs", name=name)), None)
+        return next((status_of(run, self.location.home) for run in self._runs(name=name)), None)
 
     def runs(self, scope: str | None = None) -> list[Status]:
-        return readable(self.ask("runs", scope=scope), lambda run: status_of(run, self.location.home))
+        return readable(self._runs(scope=scope), lambda run: status_of(run, self.location.home))
 
     def store(self, spec: RunSpec) -> contextlib.nullcontext[SlurmStore]:
         return contextlib.nullcontext(SlurmStore(self.folder(spec.name), self.link))
@@ -128,17 +142,16 @@ class SlurmTarget(Target):
         return attach(self.link.command(words, sys.stdin.isatty() and sys.stdout.isatty()), without_pulumi())
 
     def capacity(self) -> Capacity:
-        found = self.ask(
-            "capacity", running=[run.name for run in self.runs() if run.live and run.state != "queued"]
-        )
+        running = [run.name for run in self.runs() if run.live and run.state != "queued"]
+        found = self.ask("capacity", running=running, clusters=self.location.clusters)
         machines: dict[str, Node] = {}
         partitions: dict[str, list[Node]] = {}
         for node in found["nodes"]:
             name, partition = node["name"], node["partition"].rstrip("*")
             runs = tuple(job["run"] for job in found["jobs"] if name in job["nodes"])
-            used = _gpus(found["used"].get(name, ""))
+            used = gpus_in(found["used"].get(name, ""))
             machines[name] = Node(
-                name, node["state"], pool=partition, gpus=_gpus(node["gres"]), gpus_in_use=used, runs=runs
+                name, node["state"], pool=partition, gpus=gpus_in(node["gres"]), gpus_in_use=used, runs=runs
             )
             partitions[partition] = [*partitions.get(partition, []), machines[name]]
         pools = [

@@ -12,13 +12,23 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from ... import files
+from ... import files, sharing
 from ...files import Json
 from ...folder import RunFolder
+from ...script import srun
 from ..base import Host, complain, home_host
-from .squeue import OUTAGE
+from . import containers
+from .squeue import OUTAGE, environment
 
 STOPPED = "Slurm is stopping the job"
+# The job's options that would give a node's one runner only the share of one task.
+PER_TASK = tuple(
+    f"SLURM_{name}"
+    for name in (
+        *("CPUS_PER_GPU", "GPU_BIND", "GPUS_PER_TASK", "NTASKS_PER_GPU", "NTASKS_PER_TRES"),
+        *("TRES_BIND", "TRES_PER_TASK"),
+    )
+)
 
 
 def find_host(words: list[str]) -> tuple[Json, Host]:
@@ -33,42 +43,32 @@ def find_host(words: list[str]) -> tuple[Json, Host]:
     return spec, host
 
 
-def python_in(folder: RunFolder, spec: Json) -> list[str]:
-    """The command that starts the job's Python: the cluster's, or the image's. srun itself starts Pyxis."""
-    slurm, home, image = spec["slurm"], str(folder.path.parent.parent), spec["image"]
-    if slurm["container"] == "apptainer":
-        source = image if image.startswith("/") or "://" in image else f"docker://{image}"
-        return ["apptainer", "exec", *["--nv"] * bool(spec["gpus"]), "--bind", home, source, "python3"]
-    return ["python3" if slurm["container"] else slurm["python"]]
+def enter(folder: RunFolder, spec: Json, job: str, rank: str, command: list[str]) -> NoReturn:
+    """`job` is a number, or `NUMBER;CLUSTER`."""
+    (job, _, cluster), contact = job.partition(";"), folder.current().contact(int(rank))
+    options = [f"--jobid={job}", "--overlap", "--quiet", "--nodes=1", "--ntasks=1"]
+    options += [f"--clusters={cluster}"] if cluster else []
+    options += [f"--nodelist={contact['node']}"] if contact.get("node") else []
+    options += ["--pty"] if os.isatty(0) and os.isatty(1) else []
+    options += containers.joining(spec, job, contact.get("step"))
+    words = ["exec", "slurm", str(folder.path), "0" if srun.starts_once(spec) else rank, *command]
+    env = {**containers.environment(spec, environment()), srun.ENTERED: "1"}
+    os.execvpe("srun", step(folder, spec, options, words), env)
 
 
 def step(folder: RunFolder, spec: Json, options: list[str], words: list[str]) -> list[str]:
     """The command that runs the runner on the allocation's nodes, in the run's container if it has one."""
-    if spec["slurm"]["container"] == "pyxis":
-        home = folder.path.parent.parent
-        options = [*options, f"--container-image={spec['image']}", f"--container-mounts={home}:{home}"]
-    return ["srun", "--export=ALL", *options, *python_in(folder, spec), "-I", str(folder.runner), *words]
-
-
-def enter(folder: RunFolder, spec: Json, job: str, rank: str, command: list[str]) -> NoReturn:
-    node = folder.current().contact(int(rank)).get("node")
-    options = [
-        f"--jobid={job}",
-        "--overlap",
-        "--quiet",
-        "--nodes=1",
-        "--ntasks=1",
-        *([f"--nodelist={node}"] if node else []),
-    ]
-    options += ["--pty"] if os.isatty(0) and os.isatty(1) else []
-    os.execvp("srun", step(folder, spec, options, ["exec", "slurm", str(folder.path), rank, *command]))
+    python = containers.python_in(folder, spec, containers.has_gpus(spec))
+    options = ["--export=ALL", *options, *containers.srun_options(folder, spec)]
+    return ["srun", *options, *python, "-I", str(folder.runner), *words]
 
 
 def become_trial(array: Path) -> NoReturn:
     """Goes on as the batch step of one trial, with that trial's runner and log."""
     name = (files.read(array / "trials.json") or {})["names"][int(os.environ["SLURM_ARRAY_TASK_ID"])]
     folder = RunFolder(array.parent.parent / "runs" / name)
-    log = os.open(folder.runner_log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    sharing.require_own(folder.path)
+    log = os.open(folder.runner_log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.execv(sys.executable, [sys.executable, "-I", str(folder.runner), "sbatch", str(folder.path)])
@@ -101,14 +101,31 @@ def _requeue(folder: RunFolder) -> None:
         folder.end("failed", f"it was interrupted, and Slurm would not requeue it: {done.stderr.strip()}")
 
 
+def _cpus_per_node() -> int:
+    """What the job asked for on each node, or else the fewest that it has on any."""
+    cpus, tasks = (_least(f"SLURM_{name}") for name in ("JOB_CPUS_PER_NODE", "TASKS_PER_NODE"))
+    return min(cpus, tasks * int(os.environ.get("SLURM_CPUS_PER_TASK", cpus)))
+
+
+def _least(variable: str) -> int:
+    """Of a list like `4(x2),3`."""
+    return min(int(part.partition("(")[0]) for part in os.environ[variable].split(","))
+
+
 def _start_nodes(folder: RunFolder, spec: Json) -> str:
     """Returns, once they have ended, what was added to the runner's log."""
     options = [f"--ntasks={spec['nodes']}", "--ntasks-per-node=1", "--kill-on-bad-exit=0", "--wait=0"]
-    options.append(f"--cpus-per-task={spec['slurm']['cpus']}")
+    options.append(f"--cpus-per-task={_cpus_per_node()}")
+    env = {name: value for name, value in os.environ.items() if name not in PER_TASK}
+    if srun.starts_once(spec):
+        env[srun.BATCH_VARIABLES] = srun.batch_variables()
+    # Without this, the script's own srun waits for the runner's CPUs and memory.
+    if srun.starts_once(spec) or spec["nodes"] == 1:
+        options.append("--overlap")
     with folder.runner_log.open(errors="replace") as log:
         log.seek(0, os.SEEK_END)
         command = step(folder, spec, options, ["slurm", str(folder.path), "-"])
-        subprocess.run(command, stdin=subprocess.DEVNULL)
+        subprocess.run(command, stdin=subprocess.DEVNULL, env=containers.environment(spec, env))
         return log.read().strip()
 
 
@@ -135,6 +152,7 @@ def _run_attempts(folder: RunFolder, spec: Json) -> None:
 
 
 def run_batch_step(folder: RunFolder, spec: Json) -> int:
+    os.environ.pop("SLURM_CLUSTERS", None)  # the login node's choice, which may not be this cluster
     signal.signal(signal.SIGTERM, lambda *_: complain(STOPPED))  # the nodes get it too
     signal.signal(signal.SIGUSR1, lambda *_: folder.current().interrupt("it reached Slurm's time limit"))
     _run_attempts(folder, spec)

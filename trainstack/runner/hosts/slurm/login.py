@@ -7,20 +7,40 @@ import contextlib
 import fcntl
 import json
 import os
-import shlex
-import shutil
 import sys
 import time
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ... import LIVE, files
+from ... import LIVE, files, sharing
 from ...files import Json
-from ...folder import RunFolder, create_folders
-from .squeue import OUTAGE, JobKey, SlurmError, find_jobs, live, rows, sbatch, setting, slurm
+from ...folder import RunFolder, create_folders, open_home
+from .squeue import (
+    OUTAGE,
+    JobKey,
+    SlurmError,
+    batch_script,
+    chosen_cluster,
+    clusters_in,
+    find_jobs,
+    lines,
+    live,
+    rows,
+    sbatch,
+    setting,
+    slurm,
+)
 
 IDS_PER_CALL = 1000
 NODES_REPORT_WITHIN = 20  # seconds
+LONGEST_PAUSE = 10  # seconds between two looks at the queue while a run stops
+
+
+@lru_cache(maxsize=None)
+def _is_private(cluster: str) -> bool:
+    """Whether Slurm shows users only their own jobs."""
+    return "jobs" in setting("PrivateData", cluster).split(",")
 
 
 class Login:
@@ -31,20 +51,38 @@ class Login:
     def _folder(self, name: str) -> RunFolder:
         return RunFolder(self.home / "runs" / name)
 
+    def _own_folder(self, name: str) -> RunFolder:
+        """For running what is in it."""
+        folder = self._folder(name)
+        sharing.require_own(folder.path)
+        return folder
+
     def _submission(self, name: str) -> tuple[JobKey, Json]:
         """What to look for in the queue, and what sbatch answered, if that was written down."""
         folder = self._folder(name)
-        noted = files.read(folder.job) or {}
-        if "array" not in noted:
-            return JobKey(name, str(folder.path)), noted
-        array = self.home / "sweeps" / noted["array"]
-        if array.name not in self._arrays:
-            self._arrays[array.name] = files.read(array / "job.json") or {}
-        return JobKey(array.name, str(array), str(noted["index"])), self._arrays[array.name]
+        place, task, noted = folder.path, "N/A", files.read(folder.job) or {}
+        if "array" in noted:
+            place, task = self.home / "sweeps" / noted["array"], str(noted["index"])
+            if place.name not in self._arrays:
+                self._arrays[place.name] = files.read(place / "job.json") or {}
+            noted = self._arrays[place.name]
+        if "user" in noted:
+            return JobKey(place.name, str(place), noted["user"], noted["cluster"], task), noted
+        # An earlier release noted neither, and nothing is noted if sbatch's answer is lost.
+        user = folder.path.stat().st_uid if sharing.is_anothers(folder.path) else os.getuid()
+        spec = (files.read(folder.record) or {}).get("spec", {})
+        clusters = clusters_in((spec.get("slurm") or {}).get("options", ()))
+        return JobKey(place.name, str(place), user, clusters, task), noted
 
     def _live_jobs(self, *names: str) -> list[Json]:
         found = find_jobs({name: self._submission(name)[0] for name in names})
         return [job for jobs in found.values() for job in live(jobs)]
+
+    def _closed(self, name: str, error: PermissionError) -> Json:
+        """What stands for a run that may not be read. Trouble with one of the user's own is raised."""
+        if not sharing.is_anothers(self._folder(name).path):
+            raise error
+        return {"name": name, "record": {}, "closed": True}
 
     def _stored(self, name: str) -> Json:
         folder = self._folder(name)
@@ -56,13 +94,15 @@ class Login:
             return {"name": name, "record": {}}
         return {"name": name, "record": record, "released": record is not None and folder.released.exists()}
 
-    def _details(self, run: Json, jobs: list[Json], noted: Json) -> Json:
+    def _details(self, run: Json, jobs: list[Json], key: JobKey, noted: Json) -> Json:
         """A run with its job and progress. The folder is read after the queue, as it is written first."""
         folder = self._folder(run["name"])
         ours = live(jobs) or [job for job in jobs if job["id"].partition("_")[0] == noted.get("id")]
         details = {"job": ours[0] if ours else None, "submitted": bool(noted), "progress": folder.progress()}
         if live(jobs):
             return {**run, **details}
+        if not jobs and os.getuid() not in (0, key.user) and _is_private(noted.get("cluster", "")):
+            return {**run, **details, "hidden": True}
         said = (
             folder.runner_log.read_text(errors="replace").strip()[-400:] if folder.runner_log.exists() else ""
         )
@@ -75,21 +115,31 @@ class Login:
             "last_seen": last_seen,
         }
 
-    def runs(self, name: str | None = None, scope: str | None = None) -> list[Json]:
+    def runs(self, name: str | None = None, scope: str | None = None, queue: bool = True) -> list[Json]:
+        """Without `queue`, Slurm is not asked, and a live run has only the progress in its folder."""
         names = [name] if name else [one for one in files.names(self.home / "runs") if one[0] != "."]
-        runs = [run for run in map(self._stored, names) if run["record"] is not None]
-        runs = [run for run in runs if scope in (None, run["record"].get("spec", {}).get("scope"))]
-        noted = {
-            run["name"]: self._submission(run["name"]) for run in runs if run["record"].get("state") in LIVE
-        }
-        jobs = find_jobs({name: key for name, (key, _) in noted.items()})
-        return [
-            self._details(run, jobs[run["name"]], noted[run["name"]][1]) if run["name"] in jobs else run
-            for run in runs
-        ]
+        found, noted = {}, {}
+        for one in names:
+            try:
+                run = self._stored(one)
+                if run["record"] is None or scope not in (None, run["record"].get("spec", {}).get("scope")):
+                    continue
+                found[one] = run
+                if run["record"].get("state") in LIVE and queue:
+                    noted[one] = self._submission(one)
+                elif run["record"].get("state") in LIVE:
+                    run["progress"] = self._folder(one).progress()
+            except PermissionError as error:
+                found[one] = self._closed(one, error)
+        for one, jobs in find_jobs({one: key for one, (key, _) in noted.items()}).items():
+            try:
+                found[one] = self._details(found[one], jobs, *noted[one])
+            except PermissionError as error:
+                found[one] = self._closed(one, error)
+        return [run for run in found.values() if not (scope and run.get("closed"))]
 
     def open(self) -> None:
-        (self.home / "runs").mkdir(parents=True, exist_ok=True)
+        open_home(self.home)
 
     def is_open(self) -> bool:
         return (self.home / "runs").is_dir()
@@ -98,8 +148,8 @@ class Login:
         """The folder's full path, and the cluster's name."""
         return str(self.home), setting("ClusterName")
 
-    def time_limit(self, partition: str | None) -> str | None:
-        limits = rows("sinfo", "--all", fields={"name": "%P", "limit": "%l"})
+    def time_limit(self, partition: str | None, clusters: str) -> str | None:
+        limits = rows("sinfo", "--all", fields={"name": "%P", "limit": "%l"}, clusters=clusters)
         ours = [
             one["limit"]
             for one in limits
@@ -111,8 +161,10 @@ class Login:
         """Why sbatch would refuse these options, if it would. A new slurmctld is given time to settle."""
         give_up = time.monotonic() + NODES_REPORT_WITHIN
         while True:
-            settled = "unknown" not in slurm("sinfo", "--noheader", "--format=%T")
+            settled = True  # if sinfo fails, as at an unknown cluster
             try:
+                states = slurm("sinfo", "--noheader", "--format=%T", clusters=clusters_in(options))
+                settled = "unknown" not in states
                 slurm("sbatch", "--test-only", *options, script="#!/bin/sh\n")
                 return None
             except SlurmError as error:
@@ -129,51 +181,76 @@ class Login:
         """Builds the runs' environments. Returns those that have failed at that, and so have ended."""
         from .packages import prepare
 
-        return prepare(list(map(self._folder, names)))
+        return prepare(list(map(self._own_folder, names)))
 
     def submit(self, name: str, options: list[str], script: str) -> None:
         """Submit a run's job, or adopt one whose id was never written down."""
-        folder = self._folder(name)
-        with folder.lock.open("a") as lock:
+        folder = self._own_folder(name)
+        with open(folder.lock, "a", opener=files.closed) as lock:
             with contextlib.suppress(OSError):  # some cluster file systems have no locks
                 fcntl.flock(lock, fcntl.LOCK_EX)
             jobs = self._live_jobs(name)
-            if not (folder.job.exists() or (folder.attempts() and not jobs)):
-                files.write(folder.job, {"id": jobs[0]["id"] if jobs else sbatch(options, script)})
+            if files.read(folder.job) or (folder.attempts() and not jobs):
+                return
+            adopted = ({"id": job["id"], "user": os.getuid(), "cluster": job["cluster"]} for job in jobs)
+            files.write(folder.job, next(adopted, None) or sbatch(options, script))
 
     def submit_arrays(
         self, sweep: str, groups: list[Json], under_way: list[str], parallel: int | None
     ) -> None:
         """Submit an array for each group of trials. To keep within `parallel`, the arrays take turns."""
-        earlier = sorted({job["id"].partition("_")[0] for job in self._live_jobs(*under_way)})
+        earlier: dict[str, set[str]] = {}  # by cluster, as a job can wait for none on another
+        for job in self._live_jobs(*under_way):
+            earlier.setdefault(job["cluster"], set()).add(job["id"].partition("_")[0])
         limited = parallel and len(under_way) + sum(len(group["names"]) for group in groups) > parallel
-        for job in earlier:
+        for cluster, array in ((name, one) for name, arrays in earlier.items() for one in arrays):
             with contextlib.suppress(SlurmError):  # it complains of the tasks that have ended
-                slurm("scontrol", "update", f"JobId={job}", f"ArrayTaskThrottle={parallel or 0}")
-        size = int(setting("MaxArraySize"))
-        if groups and not size:
-            raise SlurmError("job arrays are turned off there, and a sweep needs them")
-        for group, start in ((one, at) for one in groups for at in range(0, len(one["names"]), size)):
-            names, array = (
-                group["names"][start : start + size],
-                self.home / "sweeps" / f"{sweep}-{os.urandom(3).hex()}",
-            )
-            array.mkdir(parents=True)
-            files.write(array / "trials.json", {"names": names})
-            shutil.copy(self._folder(names[0]).runner, array / "runner.pyz")
-            for index, name in enumerate(names):
-                files.write(self._folder(name).job, {"array": array.name, "index": index}, flush=False)
-            options = [
-                f"--job-name={array.name}",
-                f"--chdir={array}",
-                "--output=slurm.log",
-                "--error=slurm.log",
-            ]
-            options.append(f"--array=0-{len(names) - 1}" + (f"%{parallel}" if parallel else ""))
-            options += [f"--dependency=afterany:{':'.join(earlier)}"] if limited and earlier else []
-            start_task = shlex.join([group["python"], "-I", str(array / "runner.pyz"), "task", str(array)])
-            earlier = [sbatch([*options, *group["options"]], f"#!/bin/sh\nexec {start_task}\n")]
-            files.write(array / "job.json", {"id": earlier[0]})
+                throttle = f"ArrayTaskThrottle={parallel or 0}"
+                slurm("scontrol", "update", f"JobId={array}", throttle, clusters=cluster)
+        for group in groups:
+            names, cluster = group["names"], chosen_cluster(group["options"])
+            size = int(setting("MaxArraySize", cluster))
+            if not size:
+                raise SlurmError("job arrays are turned off there, and a sweep needs them")
+            for start in range(0, len(names), size):
+                options = [*group["options"], *([f"--clusters={cluster}"] if cluster else [])]
+                if limited and cluster in earlier:
+                    options.insert(0, f"--dependency=afterany:{':'.join(sorted(earlier[cluster]))}")
+                job = self._submit_array(
+                    sweep, names[start : start + size], options, group["python"], parallel
+                )
+                earlier[cluster] = {job["id"]}
+
+    def _submit_array(
+        self, sweep: str, names: list[str], options: list[str], python: str, parallel: int | None
+    ) -> Json:
+        folders = list(map(self._own_folder, names))
+        array = sharing.shared_folder(self.home / "sweeps") / f"{sweep}-{os.urandom(3).hex()}"
+        sharing.require_room(array.parent)
+        array.mkdir(mode=0o755)
+        files.write(array / "trials.json", {"names": names})
+        files.write_bytes(array / "runner.pyz", folders[0].runner.read_bytes())
+        for index, folder in enumerate(folders):
+            files.write(folder.job, {"array": array.name, "index": index}, flush=False)
+        where = [f"--job-name={array.name}", f"--chdir={array}", "--output=slurm.log", "--error=slurm.log"]
+        where.append(f"--array=0-{len(names) - 1}" + (f"%{parallel}" if parallel else ""))
+        job = sbatch([*where, *options], batch_script(python, array / "runner.pyz", "task"))
+        files.write(array / "job.json", job)
+        return job
+
+    def _await_end(self, names: list[str], grace: int) -> None:
+        """Cancel the jobs that wait, and those that have not ended by themselves within their grace."""
+        started = time.monotonic()
+        while jobs := self._live_jobs(*names):
+            waited = time.monotonic() - started
+            if waited > grace + 310:
+                raise SlurmError(f"job {jobs[0]['id']} is still {jobs[0]['state']}. Try again")
+            spared = ("COMPLETING", *["RUNNING"] * (waited < grace + 10))
+            for cluster in {job["cluster"] for job in jobs}:
+                ids = [job["id"] for job in jobs if job["state"] not in spared and job["cluster"] == cluster]
+                for start in range(0, len(ids), IDS_PER_CALL):
+                    slurm("scancel", "--quiet", *ids[start : start + IDS_PER_CALL], clusters=cluster)
+            time.sleep(min(0.5 + waited / 5, LONGEST_PAUSE))
 
     def cancel(self, names: list[str], endings: Json, reason: str, grace: int, release: bool) -> None:
         """The runners hear first, so a script gets its whole grace, whatever Slurm's KillWait is.
@@ -181,52 +258,51 @@ class Login:
         `endings` has the state and reason of those that have ended, which Slurm will forget.
         """
         folders = [folder for folder in map(self._folder, names) if folder.record.exists()]
+        for folder in folders:
+            if os.getuid() and sharing.is_anothers(folder.path):
+                raise sharing.SharingError(
+                    f"{folder.path.name} is another Unix user's run; only they or root can stop it"
+                )
         unended = [folder for folder in folders if folder.progress()["state"] in LIVE]
         for folder in (one for one in unended if one.path.name not in endings):
             folder.ask_to_cancel(reason)
-        patience = time.monotonic() + grace + 10
-        while jobs := self._live_jobs(*names):
-            if time.monotonic() > patience + 300:
-                raise SlurmError(f"job {jobs[0]['id']} is still {jobs[0]['state']}. Try again")
-            spared = ("COMPLETING", *["RUNNING"] * (time.monotonic() < patience))
-            ids = [job["id"] for job in jobs if job["state"] not in spared]
-            for start in range(0, len(ids), IDS_PER_CALL):
-                slurm("scancel", "--quiet", *ids[start : start + IDS_PER_CALL])
-            time.sleep(0.5)
+        self._await_end(names, grace)
         for folder in unended:
             folder.end(*endings.get(folder.path.name, ("cancelled", folder.cancel_reason() or reason)))
         for folder in folders:
             with contextlib.suppress(FileNotFoundError):
                 folder.secrets.unlink()
             if release:
-                folder.released.touch()
+                folder.released.touch(0o644)
 
     def job_id(self, name: str) -> str | None:
-        """The number of a run's live job, as srun takes it: not its place in an array."""
-        ids = (
-            slurm("squeue", "--noheader", f"--jobs={job['id']}", "--format=%A")
-            for job in self._live_jobs(name)
-        )
-        return next((one.strip() for one in ids), None)
+        """A run's live job as `NUMBER` or `NUMBER;CLUSTER`. srun does not take its place in an array."""
+        self._own_folder(name)
+        for job in self._live_jobs(name):
+            number = slurm(
+                "squeue", "--noheader", f"--jobs={job['id']}", "--format=%A", clusters=job["cluster"]
+            )
+            return ";".join(filter(None, (number.strip(), job["cluster"])))
+        return None
 
-    def capacity(self, running: list[str]) -> Json:
+    def capacity(self, running: list[str], clusters: str) -> Json:
         fields = {"name": "%N", "partition": "%P", "state": "%T", "gres": "%G"}
-        listed = {"id": "%i", "state": "%T", "partition": "%P", "nodes": "%N"}
-        jobs = rows("squeue", "--array", fields=listed)
+        listed = {"id": "%i", "state": "%T", "partition": "%P", "name": "%j", "nodes": "%N"}
+        jobs = rows("squeue", "--array", fields=listed, clusters=clusters)
         found = find_jobs({name: self._submission(name)[0] for name in running})
-        ours = {job["id"]: name for name in found for job in live(found[name])}
+        ours = {(job["id"], job["name"]): name for name in found for job in live(found[name])}
         for job in jobs:
-            job["run"] = ours.get(job["id"])
+            job["run"] = ours.get((job["id"], job["name"]))
             job["nodes"] = (
                 slurm("scontrol", "show", "hostnames", job["nodes"]).split()
                 if job["run"] and job["nodes"]
                 else []
             )
-        used = slurm("sinfo", "--noheader", "--Node", "--Format=NodeHost:200,GresUsed:200").splitlines()
+        used = lines("sinfo", "--Node", "--Format=NodeHost:200,GresUsed:200", clusters=clusters)
         return {
-            "nodes": rows("sinfo", "--Node", "--sort=N,R", fields=fields),
+            "nodes": rows("sinfo", "--Node", "--sort=N,R", fields=fields, clusters=clusters),
             "jobs": jobs,
-            "used": dict(line.split()[:2] for line in used),
+            "used": dict(line.split()[:2] for _, line in used),
         }
 
 
@@ -235,6 +311,8 @@ def answer() -> int:
     reply: dict[str, Any]
     try:
         reply = {"result": getattr(Login(request["home"]), request["verb"])(**request["arguments"])}
+    except sharing.SharingError as error:
+        reply = {"refusal": str(error)}
     except (SlurmError, OSError) as error:
         reply = {"error": str(error)}
     json.dump(reply, sys.stdout)

@@ -12,16 +12,16 @@ from ...output import Log, Redactor
 from ...packages import request
 from ...script import causes
 from ..base import home_host
-from .host import python_in
+from . import containers
 
 
 def _build(folder: RunFolder, spec: Json) -> bool:
     """Build a run's environment, with the output in its log as attempt 0. False if that fails."""
     secrets = files.read(folder.secrets) or {}
-    env = {**spec["version"], **os.environ, **spec["env"], **secrets}
+    env = {**spec["version"], **containers.environment(spec, os.environ), **spec["env"], **secrets}
     env[request.VARIABLE] = request.request_for(spec, home_host(folder, spec, 0, "", secrets))
-    command = [*python_in(folder, {**spec, "gpus": 0}), "-I", str(folder.runner), "packages"]
-    with folder.log(0, 0).open("wb", buffering=0) as file:
+    command = [*containers.python_in(folder, spec, gpus=False), "-I", str(folder.runner), "packages"]
+    with open(folder.log(0, 0), "wb", buffering=0, opener=files.closed) as file:
         log, pipe = Log([file], Redactor(secrets.values())), subprocess.PIPE
         try:
             process = subprocess.Popen(
