@@ -31,6 +31,7 @@ def outside(options: argparse.Namespace) -> int:
     ):
         programs.controller(controller)
     images.archive()
+    slurm.install()
     if options.charts:
         charts.prepared()
     with tempfile.TemporaryDirectory(prefix="bed-") as state:
