@@ -174,7 +174,7 @@ def test_a_resumed_runs_curve_goes_on(bench):
 def test_the_scripts_own_file_wins_and_files_of_the_repo_do_not_count(bench, repo):
     repo.commit({"old/metrics.csv": "step,stale\n1,1\n"})
     command = "mkdir a b c; ln -s ../a/metrics.csv c; mkfifo metrics.csv; "
-    command += "printf 'step,loss,acc\\n1,5,6\\n' | tee a/metrics.csv > b/metrics.csv; "
+    command += "printf 'step,loss,acc\\n1,5,6\\n' > a/metrics.csv; cp a/metrics.csv b; "
     run = bench.run(repo=repo.url, command=command + """echo '{"loss": 1}' >> "$TRAIN_METRICS_FILE\"""")
     assert (
         run.metrics == bench.gathered()["last"] == {"loss": 1, "step": 1, "acc": 6, "b/loss": 5, "b/acc": 6}

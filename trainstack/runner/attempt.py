@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 import time
@@ -46,19 +47,25 @@ class Attempt:
     def started(self) -> float | None:
         return min((float(self.contact(rank)["started"]) for rank in self.members()), default=None)
 
-    def beat(self, rank: int) -> None:
-        """In place, which a full disk still allows."""
+    def beat(self, rank: int, seconds: float) -> None:
+        """Write the time, and for how long the node has run. In place, which a full disk still allows."""
         with open(os.open(self.path / f"beat-{rank}", os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
-            file.write(f"{time.time():.6f}")
+            file.write(f"{time.time():017.6f} {seconds:013.3f}")
 
-    def last_beat(self, rank: int) -> float:
-        try:
-            return float((self.path / f"beat-{rank}").read_text())
-        except (FileNotFoundError, ValueError):
-            return 0.0
+    def raw_beat(self, rank: int) -> bytes:
+        """Only a change in it is a sign of life, since clocks differ between machines and can go back."""
+        return files.read_bytes(self.path / f"beat-{rank}") or b""
+
+    def _beats(self, field: int) -> list[float]:
+        """The runners of earlier releases wrote only the first field."""
+        found = []
+        for rank in self.members():
+            with contextlib.suppress(IndexError, ValueError):
+                found.append(float(self.raw_beat(rank).split()[field]))
+        return found
 
     def last_seen(self) -> float:
-        return max([self.started() or time.time(), *map(self.last_beat, self.members())])
+        return max([self.started() or time.time(), *self._beats(0)])
 
     def reserve(self, rank: int) -> Path:
         return self.path / f"reserve-{rank}"
@@ -71,11 +78,22 @@ class Attempt:
         return self._ranks("unkept")
 
     def note_load(self, rank: int) -> None:
+        """In a folder apart, since every node lists the attempt's own anew when that changes."""
         load = {"rank": rank, "host": socket.gethostname(), "load": round(os.getloadavg()[0], 1)}
-        files.write(self.path / f"load-{rank}", {**load, "cpus": os.cpu_count()})
+        files.write_note(self.path / "loads" / str(rank), {**load, "cpus": os.cpu_count()})
 
     def loads(self) -> list[Json]:
-        return [files.read(self.path / f"load-{rank}") or {} for rank in self._ranks("load")]
+        names = files.names(self.path)
+        paths = [self.path / name for name in names if name.startswith("load-")]  # of earlier releases
+        if "loads" in names:
+            paths += [
+                self.path / "loads" / name for name in files.names(self.path / "loads") if name.isdigit()
+            ]
+        found = []
+        for path in paths:
+            with contextlib.suppress(ValueError):  # a crash of the machine can leave it empty
+                found.append(files.read(path))
+        return sorted(filter(None, found), key=lambda load: load["rank"])
 
     def interrupt(self, reason: str) -> None:
         """Ask every node to save and stop, so that another attempt can follow."""
@@ -87,7 +105,13 @@ class Attempt:
         return asked["reason"] if asked else None
 
     def report(self, rank: int, result: Json) -> None:
+        """A node that gives the others cause to stop leaves a mark too, which spares them the reading."""
+        if result["state"] not in ("succeeded", "stopped"):
+            (self.path / f"halt-{rank}").touch()
         files.write(self.path / f"outcome-{rank}", result)
+
+    def is_ending(self) -> bool:
+        return bool(self._ranks("outcome"))
 
     def outcomes(self) -> dict[int, Json]:
         found = {rank: files.read(self.path / f"outcome-{rank}") for rank in self._ranks("outcome")}
@@ -97,8 +121,14 @@ class Attempt:
         """Say that none of this node's processes is left."""
         (self.path / f"left-{rank}").touch()
 
-    def departed(self) -> list[int]:
-        return self._ranks("left")
+    def give_up_on(self, rank: int) -> None:
+        """Say that a node has been silent for too long."""
+        (self.path / f"lost-{rank}").touch()
+
+    def _timing(self) -> Json:
+        """When it started, and the longest that any of its nodes has run by its own stopwatch."""
+        timing = {"started": self.started(), "seconds": max(self._beats(1), default=None)}
+        return {} if timing["seconds"] is None else {**timing, "machine": self.contact(0).get("machine")}
 
     def close(self, verdict: Json) -> Json:
         """Record the verdict, and return the one that stands: the first."""
@@ -106,22 +136,8 @@ class Attempt:
             files.make_folder(self.path)
             for rank in self._ranks("reserve"):  # those of runners that died
                 space.free(self.reserve(rank))
-            files.claim(self.path / "verdict", verdict)
+            files.claim(self.path / "verdict", {**verdict, **self._timing()})
         return self.verdict() or verdict
 
     def verdict(self) -> Json | None:
         return files.read_claim(self.path / "verdict") if "verdict" in files.names(self.path) else None
-
-
-class Pulses:
-    """Watches heartbeats by this node's own clock, since clocks differ between machines."""
-
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
-        self._seen: dict[int, tuple[float, float]] = {}
-
-    def silence(self, rank: int) -> float:
-        beat, now = self._attempt.last_beat(rank), time.monotonic()
-        if rank not in self._seen or beat > self._seen[rank][0]:
-            self._seen[rank] = (beat, now)
-        return now - self._seen[rank][1]

@@ -1,14 +1,25 @@
-"""JSON files that stay whole on a shared file system, whoever dies while writing them."""
+"""Files that stay whole on a shared file system, whoever dies while writing or replaces them meanwhile.
+
+NFS needs care in three ways. A file that another machine replaces goes stale under its reader. A client
+remembers for a minute that a name is missing, unless its folder is opened anew. And a server that restarts
+may answer a repeated rename with an error, though the first had worked.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import json
 import os
 import shutil
+import time
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any, Callable, Dict, TypeVar
 
 Json = Dict[str, Any]
+Found = TypeVar("Found")
+
+STALE_TRIES = 20
 
 
 def scratch_name(path: Path) -> Path:
@@ -24,9 +35,23 @@ def make_folder(path: Path) -> None:
         path.mkdir(0o755, exist_ok=True)
 
 
-def closed(path: str, flags: int) -> int:
-    """An opener for `open`. It makes a file that no other user may write, whatever the umask."""
+def closed(path: str | Path, flags: int) -> int:
+    """An opener for `open`. No other user may write a file that it makes."""
     return os.open(path, flags, 0o644)
+
+
+def in_folder(folder: Path, use: Callable[[], Found]) -> Found:
+    """Call `use`, and make the folder that it writes in only if that turns out to be missing."""
+    try:
+        return use()
+    except FileNotFoundError:
+        folder.mkdir(0o755, exist_ok=True)
+        return use()
+
+
+def write_note(path: Path, value: Json) -> None:
+    """Write a file that is soon written again, or is no great loss, in a folder that may not be there yet."""
+    in_folder(path.parent, lambda: write(path, value, flush=False))
 
 
 def write(path: Path, value: Json, flush: bool = True) -> None:
@@ -41,17 +66,54 @@ def write_bytes(path: Path, content: bytes, flush: bool = True) -> None:
             if flush:
                 file.flush()
                 os.fsync(file.fileno())
-        scratch.replace(path)
+        try:
+            scratch.replace(path)
+        except FileNotFoundError:
+            if read_bytes(path) != content:
+                raise
     except OSError:
         scratch.unlink(missing_ok=True)
         raise
 
 
+def refresh(path: Path) -> None:
+    """Make this machine forget what it remembers of a file, or of the names that a folder lacks."""
+    with contextlib.suppress(OSError):
+        try:
+            os.close(os.open(path, os.O_RDONLY))
+        except FileNotFoundError:
+            if path != path.parent:
+                refresh(path.parent)
+                os.close(os.open(path, os.O_RDONLY))
+
+
+def _fresh(path: Path, look: Callable[[Path], Found]) -> Found | None:
+    """What `look` finds there, or None if it is really missing."""
+    doubted, tries = False, 0
+    while True:
+        try:
+            return look(path)
+        except FileNotFoundError:
+            if doubted:
+                return None
+            doubted = True
+            refresh(path.parent)
+        except OSError as error:
+            tries += 1
+            if error.errno != errno.ESTALE or tries == STALE_TRIES:
+                raise
+            time.sleep(0.01 * tries)
+
+
+def read_bytes(path: Path) -> bytes | None:
+    return _fresh(path, Path.read_bytes)
+
+
 def read(path: Path) -> Json | None:
-    try:
-        value: Json = json.loads(path.read_bytes())
-    except FileNotFoundError:
+    content = read_bytes(path)
+    if content is None:
         return None
+    value: Json = json.loads(content)
     return value
 
 
@@ -62,11 +124,11 @@ def claim(path: Path, value: Json) -> bool:
     try:
         write(scratch / "value.json", value)
         scratch.rename(path)
-    except OSError:
-        shutil.rmtree(scratch)
-        if not path.is_dir():
+    except OSError as error:
+        shutil.rmtree(scratch, ignore_errors=True)
+        if not exists(path):
             raise
-        return False
+        return isinstance(error, FileNotFoundError) and read_claim(path) == value
     return True
 
 
@@ -75,11 +137,12 @@ def read_claim(path: Path) -> Json | None:
 
 
 def names(folder: Path) -> set[str]:
-    """List a folder. On NFS this also drops cached "no such file" answers about it."""
-    try:
-        return set(os.listdir(folder))
-    except FileNotFoundError:
-        return set()
+    return set(_fresh(folder, os.listdir) or ())
+
+
+def exists(path: Path) -> bool:
+    """For a name that another machine may have just made."""
+    return _fresh(path, os.lstat) is not None
 
 
 def printable(text: str) -> str:

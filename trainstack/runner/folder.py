@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import json
+import errno
+import fnmatch
 import os
 import shutil
 import time
@@ -14,10 +15,22 @@ from .attempt import Attempt, decisive, outcome
 from .files import Json, printable
 
 LONGEST_WARNING = 700
+ATTEMPTS_OWN = ("final", "started", "seconds", "machine")  # what a verdict says of its attempt alone
 
 
 def new_record(spec: Json) -> Json:
     return {"format": FORMAT, "spec": spec, "created": time.time(), "state": "queued", "attempts": []}
+
+
+def _row(attempt: Attempt) -> Json | None:
+    """An attempt as the record lists it, if any node has joined it."""
+    row = attempt.verdict() or {"state": "running"}
+    row.pop("last_lines", None)
+    if "started" not in row:
+        row.update(started=attempt.started(), machine=attempt.contact(0).get("machine"))
+    if unkept := attempt.unkept_ranks():
+        row["unkept"] = unkept[:3]
+    return None if row["started"] is None else {"number": attempt.number, **row}
 
 
 class RunFolder:
@@ -45,7 +58,10 @@ class RunFolder:
         self.released = path / "released"
 
     def spec(self) -> Json:
-        found: Json = json.loads(self.record.read_bytes())["spec"]
+        record = files.read(self.record)
+        if record is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self.record))
+        found: Json = record["spec"]
         return found
 
     def log(self, rank: int, attempt: int) -> Path:
@@ -53,10 +69,15 @@ class RunFolder:
 
     def readable_metrics(self) -> Path:
         """The script's metrics file, or its masked copy if there is one."""
-        return self.masked_metrics if self.masked_metrics.exists() else self.metrics
+        return (
+            self.masked_metrics if self.masked_metrics.name in files.names(self.collected) else self.metrics
+        )
 
     def collected_rows(self) -> list[Path]:
-        return sorted(self.collected.glob("node-*.jsonl"))
+        return [
+            self.collected / name
+            for name in sorted(fnmatch.filter(files.names(self.collected), "node-*.jsonl"))
+        ]
 
     def warn(self, kind: str, text: str | None, about: str = "") -> None:
         """Keep one warning for each kind and subject. None withdraws it. A run never fails over this."""
@@ -65,13 +86,13 @@ class RunFolder:
             if text is None:
                 path.unlink()
             else:
-                path.parent.mkdir(0o755, exist_ok=True)
-                files.write(path, {"kind": kind, "text": printable(text)[:LONGEST_WARNING]}, flush=False)
+                files.write_note(path, {"kind": kind, "text": printable(text)[:LONGEST_WARNING]})
 
-    def _findings(self, summary: Json | None) -> Json:
-        """The summary's fields, with the nodes' own warnings before its."""
+    def findings(self, summary: Json | None) -> Json:
+        """The summary's fields, with the nodes' own warnings first. Without one, the stored summary's."""
         folder, warnings = self.path / "warnings", []
-        for name in sorted(name for name in files.names(folder) if not name.startswith(".")):
+        names = files.names(folder) if folder.name in files.names(self.path) else ()
+        for name in sorted(name for name in names if not name.startswith(".")):
             with contextlib.suppress(ValueError):  # a crash of the machine can leave it empty
                 warnings.append(files.read(folder / name))
         with contextlib.suppress(ValueError):
@@ -80,10 +101,11 @@ class RunFolder:
         return {**(summary or {}), "warnings": warnings}
 
     def create(self, spec: Json) -> None:
-        """Make what is missing. This also proves that the storage can write and rename."""
+        """Make what is missing."""
         for path in (self.checkpoints, self.logs):
             files.make_folder(path)
-        files.write(self.record, files.read(self.record) or new_record(spec))
+        if not files.exists(self.record):
+            files.write(self.record, new_record(spec))
 
     def hide_unmasked(self) -> None:
         """Keep from other users what may hold a secret. They read the masked copy of the metrics."""
@@ -92,18 +114,16 @@ class RunFolder:
 
     def ask_to_cancel(self, reason: str) -> None:
         """The first reason stands."""
-        if not self.cancel_request.exists():
+        if not files.exists(self.cancel_request):
             request = files.scratch_name(self.cancel_request)
             request.touch(0o644)
             with contextlib.suppress(OSError):  # on a full disk, the empty file must do
-                request.write_text(reason)
+                request.write_bytes(reason.encode(errors="replace"))
             request.replace(self.cancel_request)
 
     def cancel_reason(self) -> str | None:
-        try:
-            return self.cancel_request.read_text() or "stopped by a signal"
-        except FileNotFoundError:
-            return None
+        reason = files.read_bytes(self.cancel_request)
+        return None if reason is None else reason.decode(errors="replace") or "stopped by a signal"
 
     def attempts(self) -> list[Attempt]:
         root = self.path / "attempts"
@@ -119,20 +139,12 @@ class RunFolder:
         return Attempt(self.path / "attempts" / str(last[0].number + 1 if last else 1))
 
     def history(self) -> list[Json]:
-        rows = []
-        for attempt in self.attempts():
-            started = attempt.started()
-            if started is not None:
-                verdict = attempt.verdict() or {"state": "running"}
-                verdict.pop("last_lines", None)
-                machine = attempt.contact(0).get("machine")
-                rows.append({"number": attempt.number, "started": started, "machine": machine, **verdict})
-                if unkept := attempt.unkept_ranks():
-                    rows[-1]["unkept"] = unkept[:3]
-        return rows
+        return [row for row in map(_row, self.attempts()) if row]
 
     def seconds_used(self) -> float:
-        return float(sum(row.get("ended", time.time()) - row["started"] for row in self.history()))
+        """By the attempts that have ended. Those of earlier releases have only the times of day."""
+        rows = (_row(attempt) for attempt in self.attempts() if attempt.verdict())
+        return float(sum(row.get("seconds", max(0, row["ended"] - row["started"])) for row in rows if row))
 
     def close(self, attempt: Attempt, result: Json, retries: int) -> Json:
         """End an attempt, deciding whether another follows. Failures and interruptions count apart."""
@@ -160,18 +172,18 @@ class RunFolder:
         attempt.close({**outcome(state, reason), **details, "ended": attempt.last_seen(), "final": True})
         self.save()
 
-    def progress(self, summary: Json | None = None) -> Json:
-        """What changes in the record. A runner gives its own `summary`, which a full disk may not hold."""
-        if not os.path.exists(f"{self.path}/attempts"):
+    def progress(self) -> Json:
+        """What changes in the record."""
+        if not files.exists(self.path / "attempts"):
             return {"state": "queued", "reason": "", "attempts": []}
-        return {**self._state(), **self._findings(summary)}
+        return {**self.state(), **self.findings(None)}
 
-    def _state(self) -> Json:
+    def state(self) -> Json:
         attempt = self.current()
         history = self.history()
         ending = attempt.verdict()
         if ending and ending["final"]:
-            summary = {key: value for key, value in ending.items() if key != "final"}
+            summary = {key: value for key, value in ending.items() if key not in ATTEMPTS_OWN}
             return {**summary, "attempts": history}
         if attempt.members():
             return {"state": "running", "reason": "", "attempts": history, "loads": attempt.loads()}
@@ -181,7 +193,9 @@ class RunFolder:
     def save(self, progress: Json | None = None) -> Json:
         """Bring the record up to date, and return what changes in it."""
         progress = progress or self.progress()
-        files.write(self.record, {**(files.read(self.record) or {}), "loads": [], **progress})
+        stored = files.read(self.record) or {}
+        if stored != (record := {**stored, "loads": [], **progress}):
+            files.write(self.record, record)
         return progress
 
 
@@ -216,6 +230,6 @@ def create_folders(home: Path, specs: list[Json], runner: bytes, secrets: Json) 
             first = first or folder.runner
         except OSError:
             shutil.rmtree(draft.path, ignore_errors=True)
-            if not folder.record.exists():
+            if not files.exists(folder.record):
                 raise
             sharing.require_own(folder.path)

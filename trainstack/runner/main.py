@@ -46,7 +46,7 @@ def _run_node(words: list[str]) -> int:
         if host.signals_all:  # without cgroups, Slurm loses track of a process whose parent has died
             guard(spec["grace"])
         node = Node(spec, host)
-        code = node.run()
+        code = host.run(node.run)
         if not host.stays or node.signalled or code == EXIT_BUSY:
             return code
         if code != EXIT_RESTART:

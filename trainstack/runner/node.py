@@ -12,22 +12,24 @@ import time
 import zlib
 
 from . import EXIT_BUSY, EXIT_RESTART, defaults, files, space
-from .attempt import Attempt, Pulses, decisive, outcome
+from .attempt import Attempt, decisive, outcome
 from .files import Json
 from .hosts.base import Host, complain, instance_type
+from .lookout import LOOK_EVERY, POLL, Lookout, Pulses
 from .output import Log, Redactor
 from .processes import children, signals
 from .reporter import Reporter
 from .script import causes, resume
 from .script.idle import Idleness
 from .script.job import Job
+from .stopwatch import Stopwatch
 
-POLL = 0.1
 SETTLE = 0.5
-BEAT = 1.0
 PUBLISH_EVERY = 5.0
 PATIENCE = 30.0  # without a heartbeat for this long, a node has vanished
 GATHER_LIMIT = 1800.0  # how long a node holds its machine while others have none
+IN_STEP_LIMIT = 1.5  # how long a node that must stop its script waits for the others to know that too
+TURN = 3.0  # how long a node leaves the verdict to each of lower rank
 
 
 def exit_code(verdict: Json) -> int:
@@ -39,9 +41,14 @@ def exit_code(verdict: Json) -> int:
     return 1 if code in (None, 0, EXIT_RESTART, EXIT_BUSY) else int(code)
 
 
+def _vanished(rank: int) -> Json:
+    return outcome("interrupted", f"node {rank} vanished")
+
+
 class Node:
     attempt: Attempt
-    pulses: Pulses
+    stopwatch: Stopwatch
+    lookout: Lookout
     log: Log
     job: Job
 
@@ -87,13 +94,15 @@ class Node:
     def _take_part(self) -> int:
         if self.host.secrets and self.host.keeps_work:
             self.folder.hide_unmasked()
+        self.stopwatch = Stopwatch(self.over)
+        self.lookout = Lookout(self.folder, self.attempt, self.rank, self.stopwatch, PATIENCE)
         space.reserve(self.attempt.reserve(self.rank))
         with open(self.folder.log(self.rank, self.attempt.number), "ab", 0, opener=files.closed) as file:
             self.log = Log([file, *self.host.mirrors()], self.redactor)
             self.job = Job(self.spec, self.host, self.attempt, self.log, self.redactor)
             with contextlib.suppress(OSError):
                 self.attempt.unkept(self.rank).touch()
-            threading.Thread(target=self._keep_beating, daemon=True).start()
+            threading.Thread(target=self.lookout.keep, args=(self.over,), daemon=True).start()
             threading.Thread(target=self._keep_saving, daemon=True).start()
             self._work()
             verdict = space.insist(self._agree)
@@ -118,7 +127,6 @@ class Node:
         """Join the current attempt, or return the exit code of a runner that must not."""
         while True:
             self.attempt = self.folder.current()
-            self.pulses = Pulses(self.attempt)
             verdict = self.attempt.verdict()
             if verdict and verdict["final"]:
                 complain(f"this run has ended ({verdict['state']}) and does not start again")
@@ -142,36 +150,35 @@ class Node:
                     "address": self.host.address,
                     "machine": instance_type(),
                     "node": os.environ.get("SLURMD_NODENAME"),
+                    "step": os.environ.get("SLURM_STEP_ID"),
                     "port": children.free_ports(1)[0],
                 },
             ):
                 return None
 
     def _choose_rank(self) -> None:
-        """A free one, or else that of the worker which has been silent longest, and may have died."""
-        members, ranks = self.attempt.members(), range(1, self.spec["nodes"])
-        self.rank = self.host.rank = min(
-            ranks, key=lambda rank: (rank in members, self.attempt.last_beat(rank))
-        )
+        """A free one, at random so that few collide, or else that of a worker which is silent."""
+        ranks = list(range(1, self.spec["nodes"]))
+        choices = sorted(set(ranks) - set(self.attempt.members()))
+        if not choices:
+            before = {rank: self.attempt.raw_beat(rank) for rank in ranks}
+            time.sleep(3 * LOOK_EVERY)
+            choices = [rank for rank in ranks if self.attempt.raw_beat(rank) == before[rank]] or ranks
+        self.rank = self.host.rank = choices[int.from_bytes(os.urandom(4), "big") % len(choices)]
 
     def _outlast_holder(self) -> bool:
         """Wait until the attempt in which this rank is taken is over. False if it is going strong."""
-        since = time.monotonic()
+        pulses = Pulses(self.attempt, PATIENCE)
         while not self.attempt.verdict():
-            silence = self.pulses.silence(self.rank)
-            beating = time.monotonic() - since > 3 * BEAT and silence < BEAT
-            if self.signalled or (beating and not self.attempt.outcomes()):
+            pulses.read(self.rank)
+            pulses.tick()
+            beating = pulses.watched > 3 * LOOK_EVERY and pulses.is_alive(self.rank)
+            if self.signalled or (beating and not self.attempt.is_ending()):
                 return False
-            if silence > PATIENCE:
+            if pulses.silence(self.rank) > PATIENCE:
                 self.folder.close_abandoned(self.attempt, self.spec["retries"])
-            time.sleep(POLL)
+            time.sleep(LOOK_EVERY / 2)
         return True
-
-    def _keep_beating(self) -> None:
-        while not self.over.is_set():
-            with contextlib.suppress(OSError):
-                self.attempt.beat(self.rank)
-            self.over.wait(BEAT)
 
     def _keep_saving(self) -> None:
         while not self.over.is_set():
@@ -182,13 +189,13 @@ class Node:
                 if self.spec["framework"] == "ray":
                     self.attempt.note_load(self.rank)
                 if self.rank == 0:
-                    self.reporter.save()
+                    self.reporter.save(self.lookout.names)
             self.over.wait(PUBLISH_EVERY)
 
     def _work(self) -> None:
         """Run the script to its end, or until there is a reason to stop, and leave no process."""
         if self.spec["time_limit"] is not None:
-            self.deadline = time.monotonic() + self.spec["time_limit"] - self.folder.seconds_used()
+            self.deadline = self.spec["time_limit"] - self.folder.seconds_used()
         if self.attempt.number > 1:
             self.log.say(f"attempt {self.attempt.number} starts")
         source, sink = os.pipe()
@@ -196,13 +203,13 @@ class Node:
         copier.start()
         try:
             result = self._start(sink) or self._watch()
-            # Peers must know before the script does: they will lose their connection to it.
-            with contextlib.suppress(OSError):
-                self.attempt.report(self.rank, result)
-            self.job.note_failures(result["exit_code"], last=True)
+            herald = threading.Thread(target=self._announce, args=(result,), daemon=True)
+            herald.start()
+            herald.join(IN_STEP_LIMIT + 1)  # storage that hangs must not keep the script from stopping
         finally:
             os.close(sink)
-            self.children.stop(self.spec["grace"], self.job.process.pid if self.job.process else None)
+            self.job.stop(self.children)
+        herald.join()
         copier.join(5)
         result = self.job.explain(result)
         self.job.finish(succeeded=result["state"] == "succeeded")
@@ -211,8 +218,28 @@ class Node:
             result = decisive([result, outcome("cancelled", reason) if reason else self._interruption()])
         self._leave(result)
 
+    def _announce(self, result: Json) -> None:
+        """Tell the peers before the script, since theirs will lose their connection to it.
+
+        Nodes learn of a stop up to a second apart. They wait for each other, so that no script loses a
+        peer before it has been told to save.
+        """
+        give_up = time.monotonic() + IN_STEP_LIMIT
+        with contextlib.suppress(OSError):
+            self.attempt.report(self.rank, result)
+        self.job.note_failures(result["exit_code"], last=True)
+        if self.job.process and result["exit_code"] is None:
+            with contextlib.suppress(OSError):
+                while self.lookout.present() - self.lookout.ranks("outcome") - {self.rank}:
+                    if time.monotonic() > give_up:
+                        break
+                    time.sleep(2 * POLL)
+                    self.lookout.look_at_attempt()
+
     def _leave(self, result: Json) -> None:
         space.free(self.attempt.reserve(self.rank))
+        with contextlib.suppress(OSError):
+            self.attempt.beat(self.rank, self.stopwatch.seconds())
         space.insist(lambda: self.attempt.report(self.rank, result))
         if self.log.lost:
             self.log.say("some output is missing above, as the disk was full")
@@ -228,6 +255,7 @@ class Node:
             self.job.unpack()
             result = self._gather() or self._resume()
             if not result:
+                files.refresh(self.folder.checkpoints)  # where the last attempt may have found nothing
                 self.job.prepare()
                 if self.rank == 0:
                     self.reporter.begin(self.attempt.number)
@@ -237,14 +265,14 @@ class Node:
         return result
 
     def _gather(self) -> Json | None:
-        give_up = time.monotonic() + GATHER_LIMIT
-        while True:
+        self.lookout.look()
+        for _ in self.lookout.polls():
             result = self._reason_to_stop()
-            if result or len(self.attempt.members()) == self.spec["nodes"]:
+            if result or len(self.lookout.ranks("node")) == self.spec["nodes"]:
                 return result
-            if time.monotonic() > give_up:
-                return outcome("failed", f"not every node had started after {GATHER_LIMIT / 60:.0f} minutes")
-            time.sleep(POLL)
+            if self.lookout.pulses.watched > GATHER_LIMIT:
+                break
+        return outcome("failed", f"not every node had started after {GATHER_LIMIT / 60:.0f} minutes")
 
     def _resume(self) -> Json | None:
         """Copy the checkpoints of run.resumeFrom on node 0; the other nodes wait until it is done."""
@@ -254,11 +282,12 @@ class Node:
             self.log.say(f"copying the checkpoints of {self.spec['resume_from']}")
             try:
                 resume.copy_checkpoints(self.spec["resume_from"], self.folder)
+                self.lookout.look()
             except OSError as error:
                 errors.append(error)
 
         copier = threading.Thread(target=copy, daemon=True)
-        while self.spec["resume_from"] and self.folder.resumed.name not in files.names(self.folder.path):
+        while self.spec["resume_from"] and not self.lookout.resumed:
             if errors:
                 raise errors[0]
             if self.rank == 0 and copier.ident is None:
@@ -271,7 +300,7 @@ class Node:
     def _watch(self) -> Json:
         assert self.job.process
         pid = self.job.process.pid
-        idleness = Idleness(self.host.visits, self.host.holds)
+        idleness = Idleness(self.host.visits, self.host.holds, self.spec["name"])
         while True:
             self.children.reap()
             self._pass_signals(pid)
@@ -280,10 +309,12 @@ class Node:
                 time.sleep(SETTLE)
             if code == 0 and not self.signalled:
                 return outcome("succeeded", exit_code=0)
-            with contextlib.suppress(OSError):  # storage that stalls must not stop the training
-                result = self._reason_to_stop()
-                if result:
-                    return result
+            if code is not None:
+                with contextlib.suppress(OSError):  # it may have failed only because a peer has stopped
+                    self.lookout.look()
+            if result := self._reason_to_stop():
+                return result
+            with contextlib.suppress(OSError):  # storage that fails must not stop the training
                 if self.spec["idle_limit"] and idleness.seconds() >= self.spec["idle_limit"]:
                     return {**outcome("succeeded", "it was idle", 0), "cause": "idle"}
             if code is not None:
@@ -294,44 +325,40 @@ class Node:
         return outcome("interrupted", f"node {self.rank} was interrupted")
 
     def _reason_to_stop(self) -> Json | None:
+        """By what the lookout last saw. It uses no storage."""
+        seen = self.lookout
         if self.signalled:
             return self._interruption()
-        if time.monotonic() >= self.deadline:
+        if self.stopwatch.seconds() >= self.deadline:
             cause = "budget" if "budget" in self.spec["limited_by"] else "timed-out"
             return {**outcome("timed-out", f"it reached {self.spec['limited_by']}"), "cause": cause}
-        reason = self.folder.cancel_reason()
-        if reason:
-            return outcome("cancelled", reason)
-        reason = self.attempt.interruption()
-        if reason:
-            return outcome("interrupted", reason)
-        if self.attempt.verdict():
+        if seen.cancel_reason:
+            return outcome("cancelled", seen.cancel_reason)
+        if seen.interruption:
+            return outcome("interrupted", seen.interruption)
+        if "verdict" in seen.names:
             return outcome("stopped", "the attempt was given up for lost")
-        for rank, result in self.attempt.outcomes().items():
-            if result["state"] != "succeeded":
-                return outcome("stopped", f"stopping, as node {rank} has")
-            if rank == 0 and self.spec["framework"] == "ray":  # a worker has no script of its own
-                return outcome("succeeded", exit_code=0)
-        return next(iter(self._vanished().values()), None)
-
-    def _vanished(self) -> dict[int, Json]:
-        peers = set(self.attempt.members()) - {self.rank, *self.attempt.departed()}
-        return {
-            rank: outcome("interrupted", f"node {rank} vanished")
-            for rank in peers
-            if self.pulses.silence(rank) > PATIENCE
-        }
+        if seen.ranks("lost"):
+            return _vanished(min(seen.ranks("lost")))
+        if seen.ranks("halt"):
+            return outcome("stopped", f"stopping, as node {min(seen.ranks('halt'))} has")
+        if 0 in seen.ranks("outcome") and self.job.ends_with_node_0:
+            return outcome("succeeded", exit_code=0)
+        return None
 
     def _agree(self) -> Json:
-        """Wait until every node has left or vanished, then give or take the verdict."""
-        while True:
-            verdict = self.attempt.verdict()
-            if verdict:
+        """Wait until every node has left or vanished. They take turns to give the verdict, by rank."""
+        seen, turn = self.lookout, float("inf")
+        for _ in seen.polls():
+            if "verdict" in seen.names and (verdict := self.attempt.verdict()):
                 return verdict
-            vanished = self._vanished()
-            if set(self.attempt.members()) <= {*self.attempt.departed(), *vanished}:
-                outcomes = self.attempt.outcomes()
-                result = causes.first_failure(decisive([*vanished.values(), *outcomes.values()]), outcomes)
-                self.reporter.sum_up(result)
-                return self.folder.close(self.attempt, {**result, "ended": time.time()}, self.spec["retries"])
-            time.sleep(POLL)
+            if not seen.present():
+                ahead = sum(rank < self.rank for rank in seen.ranks("left"))
+                turn = min(turn, self.stopwatch.seconds() + TURN * min(ahead, 10))
+                if self.stopwatch.seconds() >= turn:
+                    break
+        outcomes = self.attempt.outcomes()
+        vanished = map(_vanished, sorted(seen.ranks("lost") - seen.ranks("left")))
+        result = causes.first_failure(decisive([*vanished, *outcomes.values()]), outcomes)
+        self.reporter.sum_up(result)
+        return self.folder.close(self.attempt, {**result, "ended": time.time()}, self.spec["retries"])

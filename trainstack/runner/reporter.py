@@ -29,6 +29,7 @@ class Reporter:
         self._ending: Json | None = None  # what the attempt left, once it is over
         self._summary: Json | None = None
         self._published: Json = {}
+        self._state: tuple[object, Json] = (None, {})  # with what the attempt's folder held then
         self._next_copy = 0.0
 
     def begin(self, attempt: int) -> None:
@@ -77,15 +78,25 @@ class Reporter:
         sources = {folder.metrics.name: [own], COLLECTED_COPY: folder.collected_rows()}
         for name, paths in {**sources, folder.record.name: [folder.record]}.items():
             with contextlib.suppress(OSError):
-                if paths:
-                    self._host.keep_copy(name, b"".join(path.read_bytes() for path in paths))
+                found = [files.read_bytes(path) for path in paths]
+                if any(content is not None for content in found):
+                    self._host.keep_copy(name, b"".join(content for content in found if content))
 
-    def save(self) -> None:
+    def _progress(self, marks: object) -> Json:
+        """With this node's own summary, which a full disk may not hold."""
+        if marks is None or marks != self._state[0]:
+            self._state = (marks, self._folder.state())
+        elif self._state[1].get("loads"):
+            self._state = (marks, {**self._state[1], "loads": self._folder.attempts()[-1].loads()})
+        return {**self._state[1], **self._folder.findings(self._summary)}
+
+    def save(self, marks: object = None) -> None:
+        """The attempts are read again only if `marks`, the names in the current one's folder, are new."""
         with self._lock:
             if self._latest and self._ending is None:
                 self._latest.update()
                 self._summarise()
-            progress = self._folder.progress(self._summary)
+            progress = self._progress(marks)
             with contextlib.suppress(OSError):  # the record only sums up the attempts, which readers check
                 self._folder.save(progress)
             if self._host.copies and ("ended" in progress or time.monotonic() > self._next_copy):

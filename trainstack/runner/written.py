@@ -20,17 +20,20 @@ def is_cache(name: str) -> bool:
     return name in SKIPPED or name.endswith(SKIPPED_ENDINGS)
 
 
+def entries(folder: str, skip_environments: bool) -> list[os.DirEntry[str]]:
+    """What a folder holds, by name. One that cannot be read holds nothing."""
+    try:
+        found = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError:
+        return []
+    return [] if skip_environments and any(one.name in MARKS_OF_SKIPPED for one in found) else found
+
+
 def walk(top: Path, everything: bool = False) -> Iterator[os.DirEntry[str]]:
     """Each file and link under a folder. Links are not followed, and what vanishes is passed over."""
     folders = [str(top)]
     for folder in folders:
-        try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        except OSError:
-            continue
-        if not everything and folder != str(top) and any(one.name in MARKS_OF_SKIPPED for one in entries):
-            continue
-        for entry in entries:
+        for entry in entries(folder, skip_environments=not everything and folder != str(top)):
             if not entry.is_dir(follow_symlinks=False):
                 yield entry
             elif everything or not is_cache(entry.name):

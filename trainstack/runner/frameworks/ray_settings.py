@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 from pathlib import Path
@@ -16,10 +17,14 @@ def _token(host: Host) -> Path:
     """The file with the cluster's token, which the first node makes in the run's private folder."""
     private = host.folder.private
     private.mkdir(mode=0o700, exist_ok=True)
-    files.claim(private / "ray", {"token": os.urandom(32).hex()})
-    path, draft = private / "ray-token", files.scratch_name(private / "ray-token")
-    draft.write_text((files.read_claim(private / "ray") or {})["token"])
-    return draft.replace(path)
+    path = private / "ray-token"
+    if not files.exists(path):  # a link, which only one node can make, so no reader's file is replaced
+        own = files.scratch_name(path)
+        files.write_bytes(own, os.urandom(32).hex().encode())
+        with contextlib.suppress(FileExistsError):
+            path.symlink_to(own.name)
+        files.refresh(private)
+    return path
 
 
 def temp_folder(host: Host, attempt: Attempt) -> Path:

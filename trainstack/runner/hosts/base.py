@@ -7,7 +7,7 @@ import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Callable
 
 from .. import files, sharing
 from ..attempt import Attempt
@@ -126,6 +126,10 @@ class Host:
     def launch_id(self) -> str | None:
         """An id of this launch. A deleted record frees its name, while the earlier run's folder stays."""
         return None
+
+    def run(self, take_part: Callable[[], int]) -> int:
+        """Run this node's part in an attempt, and return the exit code that the scheduler is to see."""
+        return take_part()
 
     def end_job(self) -> None:
         """Where the runner `stays`, free the machines of a run that has ended."""

@@ -8,7 +8,6 @@ import json
 import os
 import re
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,8 +16,7 @@ from ..files import Json
 from ..folder import RunFolder
 from ..output import Redactor
 from . import STEPS, histories, masking, pattern, tensorboard
-
-SEARCH_SHARE = 0.01  # of the time, at most, goes into looking for new files
+from .search import Search
 
 
 def _source_of(name: str) -> str | None:
@@ -37,9 +35,7 @@ class Collector:
         self._rows = folder.collected / f"node-{rank}.jsonl"
         self._state_file = folder.collected / f"node-{rank}.state"
         self._state: Json = {}
-        self._places: list[Path] = []
-        self._found: list[tuple[str, str]] = []
-        self._next_search = 0.0
+        self._search = Search(folder.path, _source_of)
         self._finished = False
 
     def begin(self, root: Path, attempt: int) -> None:
@@ -48,7 +44,8 @@ class Collector:
         Before the first, that is another run's, from `run.resumeFrom`, and is passed over.
         """
         with self._lock, contextlib.suppress(OSError):
-            self._places = [self._folder.checkpoints] if self._rank == 0 else []
+            if self._rank == 0:
+                self._search.add(self._folder.checkpoints)
             earlier = None
             with contextlib.suppress(ValueError):
                 earlier = files.read(self._state_file)
@@ -56,9 +53,8 @@ class Collector:
             try:
                 self._collect(last=True, keep=bool(earlier))
             finally:
-                self._places.append(root)
+                self._search.add(root)
                 self._state.update(attempt=attempt, owners={})
-                self._next_search = 0.0
             self._save()
 
     def collect(self, last: bool = False, succeeded: bool = False) -> None:
@@ -69,27 +65,16 @@ class Collector:
                 self._save()
 
     def _save(self) -> None:
-        self._folder.collected.mkdir(0o755, exist_ok=True)
-        files.write(self._state_file, self._state, flush=False)
+        files.write_note(self._state_file, self._state)
 
     def _changed_files(self, search: bool) -> list[tuple[list[int], str, str]]:
         """Each with its time and size, and its source; the oldest first."""
-        if search or time.monotonic() >= self._next_search:
-            started = time.monotonic()
-            found = (entry for place in self._places for entry in written.walk(place))
-            entries = (one for one in found if one.is_file(follow_symlinks=False))  # wandb links to events
-            self._found = [(entry.path, source) for entry in entries if (source := _source_of(entry.name))]
-            self._next_search = started + (time.monotonic() - started) / SEARCH_SHARE
         changed = []
-        for path, source in self._found:
-            with contextlib.suppress(OSError):
-                status = os.stat(path)
-                stamp = [status.st_mtime_ns, status.st_size]
-                is_new = stamp != self._mark(path).get("stamp") or (
-                    self._finished and search and source == "csv"
-                )
-                if is_new and not written.is_from_the_repo(status):
-                    changed.append((stamp, path, source))
+        for path, status in self._search.due(everything=search):
+            stamp, source = [status.st_mtime_ns, status.st_size], _source_of(os.path.basename(path))
+            is_new = stamp != self._mark(path).get("stamp") or (self._finished and search and source == "csv")
+            if source and is_new and not written.is_from_the_repo(status):
+                changed.append((stamp, path, source))
         return sorted(changed)
 
     def _mark(self, key: str) -> Json:
@@ -150,8 +135,9 @@ class Collector:
                     self._folder.warn("metrics-skipped", text, source)
                 self._mark(path)["stamp"] = stamp
             if lines and keep:
-                self._folder.collected.mkdir(0o755, exist_ok=True)
-                with self._rows.open("a") as file:
+                with files.in_folder(
+                    self._rows.parent, lambda: open(self._rows, "a", opener=files.closed)
+                ) as file:
                     file.writelines(["\n", *lines])  # after a line that a killed runner left torn
         except OSError:
             self._state = json.loads(before)

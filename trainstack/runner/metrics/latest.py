@@ -52,8 +52,7 @@ class Latest:
 
     def _save(self) -> None:
         with contextlib.suppress(OSError):
-            self._folder.collected.mkdir(0o755, exist_ok=True)
-            files.write(self._state_file, self._state, flush=False)
+            files.write_note(self._state_file, self._state)
 
     def _mark(self, key: str) -> Json:
         mark: Json = self._state["marks"].setdefault(key, {})

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from .. import files
 from ..files import Json
 from ..output import Redactor
 from . import bookmark, rows
@@ -33,8 +34,9 @@ def _mask_line(line: bytes, redactor: Redactor) -> bytes:
 
 def update_copy(source: Path, copy: Path, mark: Json, redactor: Redactor) -> None:
     """Bring the masked copy of a metrics file up to date. Two nodes that both do so write the same bytes."""
-    copy.parent.mkdir(0o755, exist_ok=True)
-    with source.open("rb") as file, open(os.open(copy, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as sink:
+    with source.open("rb") as file, open(
+        files.in_folder(copy.parent, lambda: files.closed(copy, os.O_WRONLY | os.O_CREAT)), "wb"
+    ) as sink:
         written = sink.seek(mark.get("written", 0) if bookmark.go_to(file, mark) else 0)
         offset = file.tell()
         for line in rows.lines(file):

@@ -45,7 +45,7 @@ def built_once(folder: Path, build: Callable[[Path, Path], None]) -> Path:
                 build(scratch / "draft", scratch)
                 (scratch / "draft").rename(folder)
             except OSError:
-                if not folder.is_dir():
+                if not files.exists(folder):
                     raise
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)

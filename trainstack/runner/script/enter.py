@@ -17,8 +17,8 @@ SETUP_PATIENCE = 10.0  # seconds; a longer setup may be what the user has come t
 def _environment(spec: Json, host: Host, attempt: Attempt) -> dict[str, str]:
     """As `run.setup` left it. A box waits for that as long as it takes."""
     started, told = time.monotonic(), False
+    env = environment.environment(spec, host, attempt)
     while True:
-        env = environment.environment(spec, host, attempt)
         restored = setup_environment.restore(host.own_folder(attempt), env, host.secrets)
         if restored or not (spec["setup"] or spec["packages"]):
             return restored or env
@@ -29,7 +29,7 @@ def _environment(spec: Json, host: Host, attempt: Attempt) -> dict[str, str]:
         if waited > 2 and not told:
             told = True
             complain("waiting for the run's setup to end")
-        time.sleep(0.2)
+        time.sleep(0.5)
 
 
 def enter(spec: Json, host: Host, command: list[str]) -> int:

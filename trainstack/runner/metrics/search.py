@@ -1,0 +1,116 @@
+"""Finds new and changed files, with only a few operations at a time on shared storage."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Callable
+
+from .. import files, written
+
+FOLDERS_PER_LOOK = 6
+FILES_PER_LOOK = 3
+OWN_DISK = 0.005  # what one on a node's own disk counts as
+QUIET = 60  # looks without a change, after which something is given no less attention
+DEEPEST = 4  # likewise for a folder's depth
+
+
+@dataclass
+class _Entry:
+    depth: int
+    looked: int  # the number of the last look at it
+    changed: int  # and of the last that saw a change
+    stamp: tuple[int, int] = (0, 0)  # a file's time and size, or a digest and count of a folder's names
+    inner: frozenset[str] = frozenset()  # of a folder, those in it
+
+
+class Search:
+    """What changed lately, and folders near the top, get their turn more often. The tops get every turn."""
+
+    def __init__(self, shared: Path, is_wanted: Callable[[str], object]) -> None:
+        self._shared = f"{shared}/"
+        self._is_wanted = is_wanted
+        self._tops: list[str] = []
+        self._look = 0
+        self._folders: dict[str, _Entry] = {}
+        self._files: dict[str, _Entry] = {}
+
+    def add(self, top: Path) -> None:
+        """Search under this folder too. What it holds now, such as a repo's folders, counts as quiet."""
+        self._tops.append(str(top))
+        known = set(self._folders)
+        self._walk([str(top)], float("inf"))
+        for folder in self._folders.keys() - known:
+            self._folders[folder].changed = -QUIET
+
+    def _cost(self, path: str) -> float:
+        return 1 if path.startswith(self._shared) else OWN_DISK
+
+    def _note(self, entry: _Entry, stamp: tuple[int, int]) -> None:
+        if stamp != entry.stamp:
+            entry.stamp, entry.changed = stamp, self._look
+        entry.looked = self._look
+
+    def _list(self, folder: str) -> list[str]:
+        """Returns the new folders in it."""
+        entry, new = self._folders.setdefault(folder, _Entry(0, 0, 0)), []
+        found = written.entries(folder, skip_environments=entry.depth > 0)
+        paths = frozenset(one.path for one in found)
+        for gone in entry.inner - paths:
+            self._forget(gone)
+        for one in found:
+            if one.is_dir(follow_symlinks=False):
+                if one.path not in self._folders and not written.is_cache(one.name):
+                    self._folders[one.path] = _Entry(entry.depth + 1, self._look - QUIET, self._look)
+                    new.append(one.path)
+            elif self._is_wanted(one.name) and one.is_file(follow_symlinks=False):  # wandb links to events
+                self._files.setdefault(one.path, _Entry(0, self._look - QUIET, self._look))
+        entry.inner = frozenset(path for path in paths if path in self._folders)
+        self._note(entry, (hash(paths), len(paths)))
+        return new
+
+    def _forget(self, folder: str) -> None:
+        for inner in self._folders.pop(folder).inner:
+            self._forget(inner)
+
+    def _in_turn(self, entries: dict[str, _Entry]) -> list[str]:
+        def urgency(path: str) -> float:
+            one = entries[path]
+            quiet = min(self._look - one.changed, QUIET)
+            return (self._look - one.looked) / (1 + quiet) / (1 << min(one.depth, DEEPEST))
+
+        return sorted(entries, key=urgency, reverse=True)
+
+    def _walk(self, tops: list[str], allowance: float, others: Sequence[str] = ()) -> None:
+        """List the tops, then the new folders that turn up, and then the others."""
+        waiting = list(others)[::-1]
+        for top in tops:
+            waiting += self._list(top)
+            allowance -= self._cost(top)
+        while waiting and allowance > 0:
+            folder = waiting.pop()
+            if folder in self._folders:
+                waiting += self._list(folder)
+                allowance -= self._cost(folder)
+
+    def due(self, everything: bool) -> Iterator[tuple[str, os.stat_result]]:
+        """The wanted files whose turn it is, or all."""
+        self._look += 1
+        others = [folder for folder in self._in_turn(self._folders) if folder not in self._tops]
+        self._walk(self._tops, float("inf") if everything else FOLDERS_PER_LOOK, others)
+        allowance = float("inf") if everything else FILES_PER_LOOK
+        for path in self._in_turn(self._files):
+            if allowance <= 0:
+                return
+            allowance -= self._cost(path)
+            entry = self._files.pop(path)
+            with contextlib.suppress(OSError):  # one that is gone is forgotten
+                if everything:
+                    files.refresh(Path(path))  # its size, which another node may have changed
+                status = os.stat(path)
+                self._note(entry, (status.st_mtime_ns, status.st_size))
+                self._files[path] = entry
+                yield path, status
