@@ -83,7 +83,8 @@ def _count_gpus(wanted: int, fix: str) -> str:
     if count.value >= wanted:
         return ""
     if "CUDA_VISIBLE_DEVICES" in os.environ:
-        fix = f"CUDA_VISIBLE_DEVICES is '{os.environ['CUDA_VISIBLE_DEVICES']}'; see run.env and run.setup."
+        visible = f"CUDA_VISIBLE_DEVICES is '{os.environ['CUDA_VISIBLE_DEVICES']}'"
+        fix = f"{visible}, which run.env or run.setup may have set. {fix}"
     return f"sees {count.value}. {fix}"
 
 
