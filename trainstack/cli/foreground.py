@@ -61,12 +61,12 @@ def values_for(words: list[str], settings: Mapping[str, str]) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _watchdog(client: Client, run: Run) -> Iterator[None]:
+def watchdog(client: Client, name: str, program: str = WATCHDOG) -> Iterator[None]:
     """A process of its own stops the run, unless this one gets to the end of the block."""
     file = client.session().file
     where = [str(file.project.root), file.full_name] if file else ["", ""]
     quiet = subprocess.DEVNULL
-    command = [sys.executable, "-P", "-c", WATCHDOG, *where, run.name]
+    command = [sys.executable, "-P", "-c", program, *where, name]
     process = subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
     )
@@ -88,7 +88,7 @@ def launch(
     for number in STOPS if kill_on_exit else ():  # until the run has a name to be stopped by
         signal.signal(number, lambda received, _: heard.append(received))
     run = client.launch_with(values, terminal.warn, strict)
-    with _watchdog(client, run) if kill_on_exit else contextlib.nullcontext():
+    with watchdog(client, run.name) if kill_on_exit else contextlib.nullcontext():
         try:
             for number in STOPS if kill_on_exit else ():
                 signal.signal(number, signal.default_int_handler)

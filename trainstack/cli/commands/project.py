@@ -6,8 +6,19 @@ from typing import Annotated
 
 import typer
 
-from ...errors import Findings
-from ..options import EXIT_NO, AsJson, Stack, open_session
+from ...errors import Findings, TrainstackError
+from ..options import (
+    EXIT_NO,
+    AsJson,
+    Settings,
+    Stack,
+    Yes,
+    complete_profile,
+    duration,
+    open_client,
+    open_session,
+    run_settings,
+)
 
 commands = typer.Typer()
 
@@ -30,18 +41,56 @@ def init(
 
 
 @commands.command()
-def doctor(context: typer.Context, stack: Stack = None, as_json: AsJson = False) -> None:
+def doctor(
+    context: typer.Context,
+    smoke: Annotated[
+        bool, typer.Option("--smoke", help="Then run a tiny job, and remove it. It states its cost and asks.")
+    ] = False,
+    profile: Annotated[
+        str | None,
+        typer.Option(
+            "--profile",
+            metavar="NAME",
+            help="The job's hardware. [default: the stack's]",
+            autocompletion=complete_profile,
+        ),
+    ] = None,
+    nodes: Annotated[
+        int | None, typer.Option("--nodes", min=1, metavar="N", help="With 2, the job tries an all-reduce.")
+    ] = None,
+    wait: Annotated[
+        str | None, typer.Option("--wait", metavar="TIME", help="When to give up on the job. [default: 20m]")
+    ] = None,
+    settings: Settings = None,
+    yes: Yes = False,
+    stack: Stack = None,
+    as_json: AsJson = False,
+) -> None:
     """Check tools, credentials and the target's prerequisites."""
     from dataclasses import asdict
 
     from .. import terminal
     from ..doctor import examine, print_checks
 
-    checks = list(examine(open_session(context, stack)))
+    values = run_settings(settings) | {
+        key: str(value) for key, value in (("profile", profile), ("nodes", nodes)) if value is not None
+    }
+    if (values or wait) and not smoke:
+        raise TrainstackError("--profile, --nodes, --wait and --set describe the job of --smoke. Add that.")
+    seconds, client = duration("--wait", wait or "20m"), open_client(context, stack)
+    checks = list(examine(client.session()))
+    if not as_json:
+        print_checks(checks)
+    if smoke and any(check.result == "failed" for check in checks):
+        terminal.say("No job was run. Mend what has failed first.")
+    elif smoke:
+        from ..smoke import smoke_test
+
+        checks += (found := smoke_test(client, values, seconds, yes))
+        if not as_json:
+            print_checks(found)
     if as_json:
         terminal.print_json([asdict(check) for check in checks])
-    else:
-        print_checks(checks)
     raise typer.Exit(EXIT_NO if any(check.result == "failed" for check in checks) else 0)
 
 

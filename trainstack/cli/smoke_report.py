@@ -1,0 +1,90 @@
+"""Turns what became of the smoke job, and what its nodes printed, into lines of `trainstack doctor`."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from ..model.spec import RunSpec, Status
+from ..model.units import show_seconds
+from ..runner.files import Json
+from ..runner.hosts.base import MOUNTS
+from ..runner.script import driver
+from ..runs.advice import next_step
+from ..runs.outcome import warnings_of
+from ..targets.checks import Check, check
+from .smoke_job import MARK
+
+WRITABLE = "Let the job's user write there."
+FIXES = {
+    "checkpoints": f"{WRITABLE} Runs also rename files there, which a bucket cannot.",
+    "data": f"{WRITABLE} If runs only read their datasets, leave it.",
+    "cache": f"{WRITABLE} Until then, every run downloads and builds anew.",
+    "s3": "Give the job's account the right to put and delete objects in the bucket.",
+    "gpu": "Use an image whose torch is built for CUDA, and for this GPU and its driver.",
+    "neuron": "Check that the machine's image has the Neuron driver.",
+    "all-reduce": "Let the nodes reach each other on all ports. If they have several networks, name one: "
+    "--set env.NCCL_SOCKET_IFNAME=eth0, or GLOO_SOCKET_IFNAME without GPUs.",
+}
+NO_TORCH = "Give it one that has, with --set image=IMAGE or --set setup=COMMAND."
+OPTIONAL = ("data", "cache")  # a run can do without writing there
+LONGER = "Try again later or with a longer --wait, or try another --profile."
+# Where the usual next step is about a run that is still there.
+STEPS = {
+    **dict.fromkeys(("quota", "node-starting", "pulling", "preempted", "timed-out"), LONGER),
+    "no-capacity": f"`trainstack nodes` shows what is free; in a cloud, check your quota too. {LONGER}",
+    "no-gpu-plugin": "Add nvidia to the platform's kubernetes.install.",
+    "image-pull": "Correct the profile's image or kubernetes.imagePullSecrets, or try --set image=IMAGE.",
+    "missing-secret": "Create that Secret, or remove it from kubernetes.secrets.",
+    "mount-failed": "Check the volume and its storage driver.",
+    "pod-refused": "Mend what the cluster objects to.",
+    "script-failed": "The job needs a python3, after defaults.setup. Try --set image=IMAGE.",
+}
+
+
+def mounts_of(spec: RunSpec) -> list[str]:
+    return list(spec.pod.claims if spec.pod else MOUNTS if spec.job else ())
+
+
+def _job(run: Status, wait: int) -> Check:
+    spec = run.spec
+    if run.state == "succeeded":
+        return check("job", True, f"it ran on {spec.nodes} x {spec.profile}")
+    what = f"after {show_seconds(wait)} it was still {run.state}" if run.live else f"it ended as {run.state}"
+    said = [text for text in (run.reason, *run.last_lines[-3:]) if text and not text.startswith(MARK)]
+    usual = next_step(run) if run.cause else LONGER if run.live else ""
+    return check("job", False, ": ".join([what, *said]), STEPS.get(run.cause, usual))
+
+
+def _printed(logs: Sequence[str]) -> dict[str, dict[int, Json]]:
+    """By check and node. A later attempt's answer stands."""
+    found: dict[str, dict[int, Json]] = {}
+    for rank, log in enumerate(logs):
+        for line in log.splitlines():
+            if line.startswith(MARK) and line.endswith("}"):
+                answer = json.loads(line.removeprefix(MARK))
+                found.setdefault(answer["name"], {})[rank] = answer
+    return found
+
+
+def _from_nodes(name: str, answers: dict[int, Json], nodes: int) -> Check:
+    rank, answer = min(answers.items(), key=lambda item: item[1]["passed"])
+    if answer["passed"]:
+        return check(name, True, answer["detail"])
+    detail = f"on node {rank}, {answer['detail']}" if nodes > 1 else answer["detail"]
+    fix = NO_TORCH if "has no torch" in detail else FIXES[name]
+    return Check(name, "warning" if name in OPTIONAL else "failed", detail, fix)
+
+
+def checks_of(run: Status, logs: Sequence[str], wait: int) -> Iterator[Check]:
+    """`run` is as it was before it was stopped, and `logs` has each node's."""
+    yield _job(run, wait)
+    printed = _printed(logs)
+    for warning in warnings_of(run):
+        if warning.kind == driver.KIND:
+            printed.pop("gpu", None)
+            yield check("gpu", False, warning.text)
+        elif warning.kind == "step-failed":
+            yield Check("setup", "warning", warning.text.partition(". Set run.strict")[0])
+    for name, answers in printed.items():
+        yield _from_nodes(name, answers, run.spec.nodes)
+    if run.state == "succeeded" and not printed:
+        yield check("logs", False, "the job's output could not be read", "Check the run folders' storage.")
