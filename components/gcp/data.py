@@ -1,5 +1,6 @@
 """The file server, its network and the bucket. They outlive `destroy`, and the next `up` finds them."""
 
+import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,11 @@ from trainstack.targets.kubernetes import kinds
 SHARE = "trainstack"
 
 
+def _server_range(address: str) -> str:
+    """A Basic instance reserves eight addresses."""
+    return str(ipaddress.ip_network(f"{address}/29", strict=False))
+
+
 @dataclass(frozen=True)
 class DataArgs:
     place: GcpPlace
@@ -29,28 +35,14 @@ class Data(pulumi.ComponentResource):
 
     def __init__(self, name: str, args: DataArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("trainstack:gcp:Data", name, None, opts)
-        place, ground, kept = (
-            args.place,
-            args.ground,
-            pulumi.ResourceOptions(parent=self, retain_on_delete=True),
-        )
+        place, ground = self._place, self._ground = args.place, args.ground
+        self._name = name
+        self._kept = kept = pulumi.ResourceOptions(parent=self, retain_on_delete=True)
         self.network, self.bucket = place.prefix, place.bucket
         if not ground.has_network:  # a file server cannot move to another
             self.network = compute.Network(
                 name, name=place.prefix, auto_create_subnetworks=False, opts=kept
             ).name
-        self.address = ground.file_server or filestore.Instance(
-            name,
-            name=place.prefix,
-            location=ground.zone,
-            tier="BASIC_HDD",
-            file_shares={"name": SHARE, "capacity_gb": FILESTORE_GIB},
-            networks=[{"network": self.network, "modes": ["MODE_IPV4"]}],
-            labels=place.labels,
-            opts=kept.merge(
-                pulumi.ResourceOptions(ignore_changes=["fileShares.capacityGb"])
-            ),  # it may be grown by hand
-        ).networks.apply(lambda networks: str((networks[0].ip_addresses or [""])[0]))
         if not ground.has_bucket:
             self.bucket = storage.Bucket(
                 name,
@@ -62,6 +54,34 @@ class Data(pulumi.ComponentResource):
                 opts=kept,
             ).name
         self.register_outputs({})
+
+    def add_file_server(self, after: pulumi.Resource) -> None:
+        """Call it once, with the cluster.
+
+        Each picks addresses that are free in the network, so they must not be made at once. And the one
+        that bills after `destroy` comes second, so that a cluster which cannot be made leaves no cost.
+        """
+        place = self._place
+        may_grow = pulumi.ResourceOptions(depends_on=[after], ignore_changes=["fileShares.capacityGb"])
+        self.address = self._ground.file_server or filestore.Instance(
+            self._name,
+            name=place.prefix,
+            location=self._ground.zone,
+            tier="BASIC_HDD",
+            file_shares={"name": SHARE, "capacity_gb": FILESTORE_GIB},
+            networks=[{"network": self.network, "modes": ["MODE_IPV4"]}],
+            labels=place.labels,
+            opts=self._kept.merge(may_grow),
+        ).networks.apply(lambda networks: str((networks[0].ip_addresses or [""])[0]))
+        # The server calls a node back when a lock comes free, on ports that each node picks for itself.
+        compute.Firewall(
+            "file-locks",
+            name=f"{place.prefix}-file-locks",
+            network=self.network,
+            source_ranges=[pulumi.Output.from_input(self.address).apply(_server_range)],
+            allows=[{"protocol": "tcp"}, {"protocol": "udp"}],
+            opts=pulumi.ResourceOptions(parent=self),
+        )
 
     def volumes(self, namespace: str) -> dict[str, Any]:
         handle = pulumi.Output.concat(self.bucket, ":", namespace)

@@ -47,18 +47,8 @@ class Gke(pulumi.ComponentResource):
         account = self._node_account(place)
         cluster = self._cluster(name, args, data, account)
         declare_pools(cluster, account, args.layouts[0], args.ground, self._child)
-        for layout in args.layouts:  # the cluster makes the pool of identities
-            member = (
-                f"serviceAccount:{place.project}.svc.id.goog[{layout.namespace}/{layout.service_account}]"
-            )
-            after = self._child.merge(pulumi.ResourceOptions(depends_on=[cluster]))
-            gcp.storage.BucketIAMMember(
-                layout.namespace,
-                bucket=data.bucket,
-                role="roles/storage.objectUser",
-                member=member,
-                opts=after,
-            )
+        data.add_file_server(after=cluster)
+        self._open_bucket(args, data, cluster)
         namespaces = [layout.namespace for layout in args.layouts]
         self.cloud = Cloud(
             kubeconfig=pulumi.Output.all(cluster.endpoint, cluster.master_auth.cluster_ca_certificate).apply(
@@ -68,6 +58,25 @@ class Gke(pulumi.ComponentResource):
             prepare=data.folder_maker(namespaces, args.layouts[0].helper_image),
         )
         self.register_outputs({})
+
+    def _open_bucket(self, args: GkeArgs, data: Data, cluster: gcp.container.Cluster) -> None:
+        """Every pod mounts the bucket, so each namespace has access whatever its `run.serviceAccount`.
+
+        The platform's account keeps a grant of its own, as a new one takes minutes to reach live runs.
+        """
+        pool = f"{args.place.project}.svc.id.goog"  # which the cluster makes
+        pools = f"projects/{args.ground.project_number}/locations/global/workloadIdentityPools"
+        after = self._child.merge(pulumi.ResourceOptions(depends_on=[cluster]))
+        for layout in args.layouts:
+            namespace = layout.namespace
+            members = {
+                namespace: f"serviceAccount:{pool}[{namespace}/{layout.service_account}]",
+                f"{namespace}.pods": f"principalSet://iam.googleapis.com/{pools}/{pool}/namespace/{namespace}",
+            }
+            for name, member in members.items():
+                gcp.storage.BucketIAMMember(
+                    name, bucket=data.bucket, role="roles/storage.objectUser", member=member, opts=after
+                )
 
     def _node_account(self, place: GcpPlace) -> pulumi.Output[str]:
         """Its address, once it has its roles. Otherwise nodes would get the project's default, an editor."""
@@ -107,6 +116,9 @@ class Gke(pulumi.ComponentResource):
             router=router.name,
             nat_ip_allocate_option="AUTO_ONLY",
             source_subnetwork_ip_ranges_to_nat="ALL_SUBNETWORKS_ALL_IP_RANGES",
+            # Otherwise a node has 64 connections to any one server, too few for a parallel download.
+            enable_dynamic_port_allocation=True,
+            enable_endpoint_independent_mapping=False,
             opts=child,
         )
         return gcp.container.Cluster(
@@ -115,14 +127,17 @@ class Gke(pulumi.ComponentResource):
             location=place.region,
             network=data.network,
             subnetwork=subnet.name,
-            # GKE insists on a first pool, which goes at once. Its settings then mean nothing.
+            # GKE insists on a first pool, which goes at once. With the usual disks, its three nodes would
+            # need more than a new project's quota of SSD.
             remove_default_node_pool=True,
             initial_node_count=1,
-            node_config={"service_account": account},
+            node_config={"service_account": account, "disk_type": "pd-standard", "disk_size_gb": 50},
             deletion_protection=False,  # or `destroy` would fail; a platform stack has Pulumi's protection
             release_channel={"channel": "STABLE"},
             datapath_provider="ADVANCED_DATAPATH",  # which enforces NetworkPolicies
             ip_allocation_policy={"stack_type": "IPV4"},
+            # With no range for the control plane it joins through Private Service Connect. So it reaches
+            # webhooks from within the cluster's own ranges, which GKE's firewall rules allow on any port.
             private_cluster_config={"enable_private_nodes": True},
             workload_identity_config={"workload_pool": f"{place.project}.svc.id.goog"},
             addons_config={"gcs_fuse_csi_driver_config": {"enabled": True}},

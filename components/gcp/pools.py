@@ -24,7 +24,7 @@ def _pool(
     least: int,
     most: int,
     opts: pulumi.ResourceOptions,
-) -> None:
+) -> container.NodePool:
     """The autoscaler owns the count of nodes, so none is declared or compared."""
     settings: Any = node | {
         "oauth_scopes": [
@@ -32,7 +32,7 @@ def _pool(
         ],  # the account's roles set the limit
         "workload_metadata_config": {"mode": "GKE_METADATA"},
     }
-    container.NodePool(
+    return container.NodePool(
         name,
         name=f"{slug(name, 30)}-{digest(name, length=4)}",
         cluster=cluster.name,
@@ -71,7 +71,10 @@ def declare_pools(
     opts: pulumi.ResourceOptions,
 ) -> None:
     system = {"machine_type": SYSTEM_MACHINE, "service_account": account}
-    _pool("trainstack-system", cluster, system, [ground.zone], 1, MOST_SYSTEM_NODES, opts)
+    first = _pool("trainstack-system", cluster, system, [ground.zone], 1, MOST_SYSTEM_NODES, opts)
+    # GKE taints a GPU pool only if the cluster has a pool without GPUs by then. Without the taint, any
+    # system pod could start a GPU node and keep it.
+    opts = opts.merge(pulumi.ResourceOptions(depends_on=[first]))
     for name, pool in layout.pools.items():
         profile = layout.profiles[name]
         machine = MACHINES[profile.instance_types[0]]

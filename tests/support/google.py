@@ -7,14 +7,10 @@ from trainstack.gcp import google
 from .graph import login_commands
 
 
-def _listing(kind, *zones):
+def machines(*zones):
     """As an aggregated list, in which a zone that has none holds a warning."""
     absent = {"zones/us-central1-f": {"warning": {}}}
-    return {"items": absent | {f"zones/{zone}": {kind: [{}]} for zone in zones}}
-
-
-def machines(*zones):
-    return _listing("machineTypes", *zones)
+    return {"items": absent | {f"zones/{zone}": {"machineTypes": [{}]} for zone in zones}}
 
 
 def answer_for_google(monkeypatch, folder):
@@ -23,7 +19,6 @@ def answer_for_google(monkeypatch, folder):
     found = {
         "/projects/lab-1": {"projectNumber": "123456789012"},
         "/regions/us-central1": {"zones": zones},
-        "/acceleratorTypes": _listing("acceleratorTypes", "us-central1-b", "europe-west4-a"),
         "/machineTypes": machines("us-central1-b", "europe-west4-a"),
         "/machineTypes?name=n2-standard-4": machines("us-central1-a", "us-central1-b"),
     }

@@ -4,15 +4,19 @@ import importlib.util
 import json
 
 import pytest
+from support.google import machines
 from support.graph import Graph
 from support.repos import ROOT
-from support.runs import make_spec, try_spec
+from support.runs import loaded, make_spec, try_spec
 from support.waiting import until
 
 from testbed import images
-from trainstack.errors import ConfigError, TrainstackError
+from trainstack.errors import ConfigError, Findings, TrainstackError
+from trainstack.gcp.ground import SERVICES
 from trainstack.model.location import Location
+from trainstack.project import Project
 from trainstack.runs.receipt import Receipt
+from trainstack.runs.site import find_site
 from trainstack.targets import open_target
 
 pytestmark = pytest.mark.long
@@ -47,6 +51,7 @@ def test_pools_scale_from_zero_and_outlive_the_platform(google_project, tmp_path
             assert node["guestAccelerators"][0]["gpuDriverInstallationConfig"] == {
                 "gpuDriverVersion": "LATEST"
             }
+        assert found.outlives(system, pool)  # or GKE would not taint it
     for pool in (system, *pools.values()):
         assert "nodeCount" not in pool.inputs
         assert "nodeCount" in pool.request.ignoreChanges
@@ -55,9 +60,17 @@ def test_pools_scale_from_zero_and_outlive_the_platform(google_project, tmp_path
         assert found.outlives(pool, found.one("Release"))
         assert all(found.outlives(one, pool) for one in (*found.all("IAMMember"), found.one("RouterNat")))
     assert found.one("Cluster").inputs["deletionProtection"] is False
-    assert (
-        found.one("BucketIAMMember").inputs["member"].endswith(".svc.id.goog[trainstack/trainstack-abcd1234]")
-    )
+    assert sorted(one.inputs["member"] for one in found.all("BucketIAMMember")) == [
+        "principalSet://iam.googleapis.com/projects/123456789012/locations/global/workloadIdentityPools/"
+        "lab-1.svc.id.goog/namespace/trainstack",
+        "serviceAccount:lab-1.svc.id.goog[trainstack/trainstack-abcd1234]",
+    ]
+    cluster = found.one("Cluster")
+    assert cluster.inputs["privateClusterConfig"] == {"enablePrivateNodes": True}  # so webhooks need no rule
+    assert cluster.inputs["nodeConfig"]["diskType"] == "pd-standard"
+    assert found.outlives(cluster, found.one("Instance"))
+    assert found.one("Firewall").inputs["sourceRanges"] == ["10.9.0.0/29"]
+    assert found.one("RouterNat").inputs["enableDynamicPortAllocation"]
     assert all(found.outlives(found.one("Job"), claim) for claim in found.all("PersistentVolumeClaim"))
 
 
@@ -89,9 +102,25 @@ def test_data_is_retained_and_found_again_and_an_edit_replaces_nothing(google_pr
 
 def test_what_gke_lacks_is_named(google_project, tmp_path, monkeypatch):
     assert "no equivalent on GKE" in str(*try_spec(tmp_path, GKE, command="x", profile="gpul")[1].problems)
-    google_project["/acceleratorTypes"] = {}
-    with pytest.raises(ConfigError, match="us-central1 has no nvidia-l4"):
+    google_project["/machineTypes?name=g2-standard-8"] = machines("europe-west4-a", "us-central1-ai1a")
+    google_project["/machineTypes?name=n2-standard-4"] = machines("us-central1-f")
+    google_project["/regions/us-central1"]["quotas"] = [{"metric": "NVIDIA_A100_GPUS", "limit": 1.0}]
+    with pytest.raises(ConfigError, match="region has no g2-standard-8"):
+        Graph(tmp_path, GKE | {"profiles": "gpus"})
+    pools = {one.name: one.inputs["nodeLocations"] for one in Graph(tmp_path, GKE).all("NodePool")}
+    assert (pools["trainstack-system"], "gpus-spot" in pools) == (["us-central1-f"], False)
+    site = find_site(loaded(GKE).config, Project(tmp_path), "lab", findings := Findings())
+    quota, skipped = findings.warnings[:2]
+    assert "NVIDIA_A100_GPUS of project lab-1 is 1, too little for one on-demand node of a100." in quota
+    assert "no machines for gpus" in skipped
+    assert "gpus" not in site.library.suitable
+    google_project["/clusters/trainstack-lab"] = {"status": "ERROR"}  # it was never made, and has no address
+    assert not open_target(site.location).exists
+
+    google_project["/services/cloudresourcemanager.googleapis.com"] = {"state": "DISABLED"}
+    with pytest.raises(ConfigError, match=r"services enable cloudresourcemanager\S+ --project"):
         Graph(tmp_path, GKE)
+    assert all(name in (ROOT / "docs/gke.md").read_text() for name in SERVICES)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(TrainstackError, match=r"pip install 'trainstack\[gcp\]'"):
         Graph(tmp_path, GKE)

@@ -13,6 +13,9 @@ from ..model.location import GcpPlace
 from ..runner.files import Json
 
 STORAGE = "https://storage.googleapis.com"
+PASSING = (408, 429, 500, 502, 503, 504)  # the answers that Google says to retry
+RETRIES = 5
+BACKOFF = 0.5  # seconds; the pauses double, and come to about 15 in all
 
 
 def require_extra() -> None:
@@ -28,8 +31,17 @@ def _session() -> Any:
     require_extra()
     import google.auth
     from google.auth.transport.requests import AuthorizedSession
+    from requests.adapters import HTTPAdapter
+    from urllib3.util import Retry
 
-    return AuthorizedSession(google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])[0])
+    credentials, _ = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])
+    session: Any = AuthorizedSession(credentials)
+    # Every method may be repeated: the one write puts a whole object under its name.
+    retry = Retry(
+        RETRIES, allowed_methods=None, status_forcelist=PASSING, backoff_factor=BACKOFF, raise_on_status=False
+    )
+    session.mount("https://", HTTPAdapter(max_retries=retry))
+    return session
 
 
 def request(method: str, url: str, body: bytes | None = None, **query: str) -> bytes | None:

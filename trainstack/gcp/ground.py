@@ -1,8 +1,9 @@
 """What a project held before a stack's first update. It is looked up once, and kept in the receipt."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Sequence
 
-from ..errors import Findings
+from ..errors import Findings, ForbiddenError
 from ..hardware.gke import MACHINES
 from ..hardware.profile import Profile
 from ..model.location import GcpPlace
@@ -10,6 +11,16 @@ from ..model.stored import Stored
 from . import google
 
 COMPUTE = "https://compute.googleapis.com/compute/v1/projects"
+SERVICES = tuple(
+    f"{name}.googleapis.com"
+    for name in ("cloudresourcemanager", "compute", "container", "file", "iam", "storage")
+)
+# By accelerator. The H100's quota is not among those that a region lists.
+QUOTAS = {
+    "nvidia-l4": "NVIDIA_L4_GPUS",
+    "nvidia-tesla-a100": "NVIDIA_A100_GPUS",
+    "nvidia-a100-80gb": "NVIDIA_A100_80GB_GPUS",
+}
 SYSTEM_MACHINE = "n2-standard-4"
 FILESTORE_GIB = 1024  # the least that Basic HDD has
 MONTHLY = {"GKE": 0.10 * 730, "a system node": MACHINES[SYSTEM_MACHINE].price * 730}
@@ -24,15 +35,55 @@ class GcpGround(Stored, frozen=True):
     file_server: str | None = None  # its address
     has_network: bool = False
     has_bucket: bool = False
+    project_number: str = ""
+
+    @property
+    def lacking(self) -> frozenset[str]:
+        """The accelerators for which the region has no machine."""
+        return frozenset(accelerator for accelerator, zones in self.gpu_zones.items() if not zones)
+
+
+def _require_services(place: GcpPlace, findings: Findings) -> None:
+    """Otherwise `up` would meet each of them in turn, after it has made things that bill."""
+    listed = f"https://serviceusage.googleapis.com/v1/projects/{place.project}/services"
+    with contextlib.suppress(ForbiddenError):  # this login may not ask
+        if off := [
+            one for one in SERVICES if (google.get(f"{listed}/{one}") or {}).get("state") == "DISABLED"
+        ]:
+            fix = f"run `gcloud services enable {' '.join(off)} --project {place.project}`."
+            findings.add("gcp.project", place.project, "it lacks APIs that the platform needs", fix)
+            findings.raise_problems()
+
+
+def _zones_with(machine: str, place: GcpPlace) -> tuple[str, ...]:
+    """A zone may have a GPU and not the machine for it. Those like us-central1-ai1a lack other services."""
+    found = google.pages(f"{COMPUTE}/{place.project}/aggregated/machineTypes", filter=f"name={machine}")
+    zones = (
+        scope.removeprefix("zones/")
+        for page in found
+        for scope, one in page.get("items", {}).items()
+        if "machineTypes" in one
+    )
+    return tuple(sorted(zone for zone in zones if zone[:-1] == f"{place.region}-"))
+
+
+def _project_number(place: GcpPlace) -> str:
+    found = google.get(f"https://cloudresourcemanager.googleapis.com/v1/projects/{place.project}")
+    return str((found or {})["projectNumber"])
 
 
 def _first_look(place: GcpPlace, findings: Findings) -> GcpGround:
     def is_ours(thing: dict[str, dict[str, str]]) -> bool:
         return place.labels.items() <= thing.get("labels", {}).items()
 
-    region = google.get(f"{COMPUTE}/{place.project}/regions/{place.region}")
-    if region is None:
+    _require_services(place, findings)
+    if google.get(f"{COMPUTE}/{place.project}/regions/{place.region}") is None:
         findings.add("gcp.region", place.region, f"project {place.project} has no such region", "check both.")
+        findings.raise_problems()
+    zones = _zones_with(SYSTEM_MACHINE, place)
+    if not zones:
+        what = f"it has no {SYSTEM_MACHINE}, which the system nodes are"
+        findings.add("gcp.region", place.region, what, "use another region.")
         findings.raise_problems()
     listed = google.pages(f"https://file.googleapis.com/v1/projects/{place.project}/locations/-/instances")
     servers = [one for page in listed for one in page.get("instances", []) if is_ours(one)]
@@ -44,7 +95,6 @@ def _first_look(place: GcpPlace, findings: Findings) -> GcpGround:
         findings.add(
             "gcp.name", place.name, f"bucket {place.bucket} exists without its label", "choose another name."
         )
-    zones = sorted(url.rpartition("/")[2] for url in (region or {})["zones"])
     return GcpGround(
         zone=servers[0]["name"].split("/")[3] if servers else zones[0],
         gpu_zones={},
@@ -54,31 +104,51 @@ def _first_look(place: GcpPlace, findings: Findings) -> GcpGround:
     )
 
 
-def _zones_with(accelerator: str, place: GcpPlace) -> tuple[str, ...]:
-    found = google.pages(
-        f"{COMPUTE}/{place.project}/aggregated/acceleratorTypes", filter=f"name={accelerator}"
-    )
-    zones = (
-        scope.removeprefix("zones/")
-        for page in found
-        for scope, one in page.get("items", {}).items()
-        if "acceleratorTypes" in one
-    )
-    return tuple(sorted(zone for zone in zones if zone.rpartition("-")[0] == place.region))
+def _note_quotas(place: GcpPlace, profiles: Iterable[Profile], findings: Findings) -> None:
+    """A pool of no nodes is made without any quota, and its runs would then wait for ever."""
+    urls = (f"{COMPUTE}/{place.project}", f"{COMPUTE}/{place.project}/regions/{place.region}")
+    limits = {
+        one["metric"]: one["limit"] for url in urls for one in (google.get(url) or {}).get("quotas", [])
+    }
+    short: dict[str, list[str]] = {}
+    for profile in profiles:
+        machine = MACHINES[profile.instance_types[0]]
+        for metric in ("GPUS_ALL_REGIONS", QUOTAS.get(machine.accelerator, "")):
+            if 0 <= limits.get(metric, -1) < machine.gpus:
+                short.setdefault(metric, []).append(profile.name)
+    for metric, names in short.items():
+        findings.warn(
+            f"The quota {metric} of project {place.project} is {limits[metric]:g}, too little for one "
+            f"on-demand node of {', '.join(names)}. Ask for more under IAM & Admin, Quotas, in the console."
+        )
 
 
 def survey(
-    place: GcpPlace, profiles: Iterable[Profile], earlier: GcpGround | None, findings: Findings
+    place: GcpPlace,
+    profiles: Sequence[Profile],
+    by_default: bool,
+    earlier: GcpGround | None,
+    findings: Findings,
 ) -> GcpGround:
+    """`profiles` are as on GKE. The region is asked again about the machines that it lacked.
+
+    With `by_default`, no key names them, and so those that it lacks get a note instead of a refusal.
+    """
     ground = earlier or _first_look(place, findings)
-    zones = dict(ground.gpu_zones)
+    zones = {accelerator: found for accelerator, found in ground.gpu_zones.items() if found}
+    served, skipped = list[Profile](), list[Profile]()
     for profile in profiles:
-        if accelerator := MACHINES[profile.instance_types[0]].accelerator:
-            zones[accelerator] = zones.get(accelerator) or _zones_with(accelerator, place)
-            if not zones[accelerator]:
-                fix = "list the others in `profiles`, or use another region."
-                findings.add("profiles", profile.name, f"{place.region} has no {accelerator}", fix)
-    return ground.replace(gpu_zones=zones)
+        machine = profile.instance_types[0]
+        if accelerator := MACHINES[machine].accelerator:
+            zones[accelerator] = zones.get(accelerator) or _zones_with(machine, place)
+            (served if zones[accelerator] else skipped).append(profile)
+    _note_quotas(place, served, findings)
+    if skipped and by_default:
+        findings.warn(
+            f"{place.region} has no machines for {', '.join(one.name for one in skipped)}, so the platform "
+            "goes without them. List the others in `profiles`, and this note goes."
+        )
+    return ground.replace(gpu_zones=zones, project_number=ground.project_number or _project_number(place))
 
 
 def describe_platform(place: GcpPlace, ground: GcpGround) -> str:

@@ -1,5 +1,6 @@
 """GKE's machine types, and a profile as it is on them. Prices are on demand in us-central1."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from ..errors import InvalidError, suggest
@@ -62,8 +63,8 @@ def _machine(name: str) -> Machine:
     )
 
 
-def on_gke(profile: Profile) -> Profile:
-    """Its requests are cut to what the machine can give."""
+def on_gke(profile: Profile, lacking: Collection[str] = ()) -> Profile:
+    """Its requests are cut to what the machine can give. The region has none of the GPUs in `lacking`."""
     if profile.gke_machine is None:
         fix = f"use another, or add gke_machine_type to profiles/{profile.name}.yaml."
         raise InvalidError("this profile's hardware has no equivalent on GKE", fix)
@@ -71,6 +72,9 @@ def on_gke(profile: Profile) -> Profile:
         raise InvalidError(
             f"its gke_machine_type {profile.gke_machine} is unknown", suggest(profile.gke_machine, MACHINES)
         )
+    if MACHINES[profile.gke_machine].accelerator in lacking:
+        what = f"the platform's region has no {profile.gke_machine}"
+        raise InvalidError(what, "use another profile, or another gcp.region.")
     machine, warnings = _machine(profile.gke_machine), []
     if profile.gpus > machine.gpus:
         raise InvalidError(

@@ -1,7 +1,7 @@
 """The profiles that a project can use: those that ship, and its own over them."""
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Collection, Mapping
+from functools import cache, partial
 from pathlib import Path
 
 from ..errors import ConfigError, Findings, InvalidError, suggest
@@ -14,7 +14,8 @@ from .region import Region
 class Library:
     """With `offered`, it holds only those: a platform's profiles, which its `run` stacks cannot edit.
 
-    With `gke` or `region`, each profile is fitted to the machines there, or refused.
+    With `gke` or `region`, each profile is fitted to the machines there, or refused. `lacking` names the
+    accelerators that GKE's region has no machine for.
     """
 
     def __init__(
@@ -23,10 +24,11 @@ class Library:
         offered: Mapping[str, Profile] | None = None,
         gke: bool = False,
         region: Region | None = None,
+        lacking: Collection[str] = (),
     ) -> None:
         self._offered = offered
         self.region = region
-        fit = on_gke if gke else region.fit if region else lambda profile: profile
+        fit = partial(on_gke, lacking=lacking) if gke else region.fit if region else lambda profile: profile
         self._read = cache(lambda path: fit(read_profile(path)))
         self._paths: dict[str, list[Path]] = {}
         for folder in [shipped("profiles"), *([project_root / "profiles"] if project_root else [])]:

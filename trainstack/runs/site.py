@@ -19,7 +19,6 @@ from ..model.identity import digest, local_user
 from ..model.location import AwsPlace, GcpPlace, Location
 from ..model.spec import CodeSpec, RunSpec, Status
 from ..project import Project
-from ..targets.offer import Offer
 from ..targets.planner import Destination, Search, planner_for
 from .receipt import Note, Receipt
 
@@ -38,6 +37,7 @@ class Site(Destination):
     owner: str
     ground: "Ground | GcpGround | None" = None  # where the stack makes things in a cloud
     region: Region | None = None  # on AWS, which machines the platform can rent
+    lacking: frozenset[str] = frozenset()  # on GKE, the accelerators that it cannot
     planned: list[RunSpec] = field(default_factory=list)  # new runs, where each TrainJob is planned alone
 
     @property
@@ -89,7 +89,8 @@ class Site(Destination):
 
     @cached_property
     def library(self) -> Library:
-        return Library(self.project.root, self.offered, self.config.made_cluster == "gke", self.region)
+        gke = self.config.made_cluster == "gke"
+        return Library(self.project.root, self.offered, gke, self.region, self.lacking)
 
 
 def current_owner(config: StackConfig, earlier: Receipt | None, connect: bool = True) -> str:
@@ -110,18 +111,24 @@ def _check_stays_in_its_cloud(old: Location | None, found: Location) -> None:
         )
 
 
-def _gcp_ground(place: GcpPlace, offer: Offer, earlier: Receipt | None, findings: Findings) -> "GcpGround":
-    from ..gcp import ground as gcp
-
-    known = gcp.GcpGround.from_data(earlier.ground) if earlier and earlier.ground else None
-    return gcp.survey(place, offer.profiles.values(), known, findings)
-
-
 def _profiles_wanted(config: StackConfig, root: Path) -> list[Profile]:
-    """As their files have them. Mistakes in those are reported when the platform is laid out."""
-    library = Library(root)
+    """Whatever the region has. Mistakes in their files are reported when the platform is laid out."""
+    library = Library(root, gke=config.made_cluster == "gke")
     names = sorted({"cpu", *(config.profiles or library.names)})
     return [one for name in names if (one := library.get(name, "profiles", Findings()))]
+
+
+def _gcp_ground(
+    place: GcpPlace, config: StackConfig, root: Path, earlier: Receipt | None, ask: bool, findings: Findings
+) -> "GcpGround | None":
+    """Without `ask`, it is as the last update found it."""
+    from ..gcp import ground as gcp
+
+    pinned = earlier.ground if earlier and earlier.location.gcp else None
+    known = gcp.GcpGround.from_data(pinned) if pinned else None
+    if not ask:
+        return known
+    return gcp.survey(place, _profiles_wanted(config, root), not config.profiles, known, findings)
 
 
 def _aws_ground(
@@ -182,17 +189,20 @@ def find_site(
     _check_stays_in_its_cloud(earlier.location if earlier and connect else None, location)
     builds = connect and provisioning and config.role != "run"
     ground: Ground | GcpGround | None = None
-    region = None
+    region, lacking = None, frozenset[str]()
+    if location.gcp and config.role != "run":
+        ground = _gcp_ground(location.gcp, config, project.root, earlier, builds, findings)
+        lacking = ground.lacking if ground else lacking
     if location.aws and config.role != "run":
         ground = _aws_ground(location.aws, config, project.root, earlier, builds, findings)
         region = ground.region if ground else None
-    library = Library(project.root, gke=config.made_cluster == "gke", region=region)
+    library = Library(project.root, gke=config.made_cluster == "gke", region=region, lacking=lacking)
     for name in set(config.profiles) - set(library.names):
         library.get(name, "profiles", findings)
     config = planner.complete(location)
     offers = planner.offers(location, scope, library, seen, connect)
     if builds and region:
         _note_skipped(config, project.root, region, findings)
-    if builds and location.gcp:
-        ground = _gcp_ground(location.gcp, offers[0], earlier, findings)
-    return Site(config, scope, location, offers, project, stack, owner, ground if builds else None, region)
+    return Site(
+        config, scope, location, offers, project, stack, owner, ground if builds else None, region, lacking
+    )

@@ -64,7 +64,7 @@ def find_cluster(place: Place) -> Json | None:
         found = google.get(
             f"https://container.googleapis.com/v1/projects/{place.project}/locations/{place.region}/clusters/{place.prefix}"
         )
-        if not found or found["status"] in ("PROVISIONING", "STOPPING"):
+        if not found or found["status"] in ("PROVISIONING", "STOPPING") or not found.get("endpoint"):
             return None
         return kubeconfig(place, found["endpoint"], found["masterAuth"]["clusterCaCertificate"])
     from ...aws.account import account_at
