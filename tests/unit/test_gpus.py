@@ -92,14 +92,21 @@ def test_gpus_are_free_once_the_last_process_is_gone_however_it_ends(machine):
     assert machine.gpus("last") == "0"
 
 
-def test_parallel_trials_never_share_a_gpu(machine):
-    machine.smi.has(1, 1)
+def test_parallel_trials_never_share_a_gpu_and_outlive_a_restart_while_they_wait(machine):
+    machine.smi.has(20000, 20000)
     lock = f"{machine.tmp}/gpu-$CUDA_VISIBLE_DEVICES"
     trial = machine.spec("s", command=f'{SHOW} mkdir "{lock}" && sleep .5 && rmdir "{lock}"')
     trials = tuple(trial.replace(name=f"s-{n}", trial=TrialSpec(sweep="s", axes={})) for n in range(5))
     machine.target.open_for_runs()
     work = SweepWork(sweep="s", scope=trial.scope, new=trials, archive_paths=(), drop=(), parallel=5)
     machine.target.sweeper.apply(work, {})
+    for one in trials:
+        machine.waits(one.name, "waiting for 1 of")
+    for process in machine.processes("s-0"):
+        process.kill()
+    until(lambda: not machine.target.observe("s-0").submitted, "its runner to go")
+    machine.smi.has(1, 1)
+    machine.target.sweeper.apply(work.replace(new=()), {})
     assert {machine.finish(one.name).state for one in trials} == {"succeeded"}
     assert {machine.gpus(one.name) for one in trials} == {"0", "1"}
 

@@ -93,7 +93,7 @@ class LocalTarget(Target):
                 return None
             check_format(record["format"], str(folder.record))
             if record["state"] in LIVE:
-                record |= self._progress(folder)
+                record |= self._progress(folder, is_trial=bool(record["spec"].get("trial")))
             record |= {"checkpoint_dir": str(folder.checkpoints), "released": folder.released.exists()}
             return Status.from_data(record)
         except OSError as error:
@@ -106,7 +106,7 @@ class LocalTarget(Target):
             fix = "Restore it, or move the run's folder away."
             raise UnreadableRecordError(f"{folder.record} is damaged. {fix}") from None
 
-    def _progress(self, folder: RunFolder) -> Json:
+    def _progress(self, folder: RunFolder, is_trial: bool) -> Json:
         """Holds the record of a run that had not ended against what is really running."""
         running = processes.has_runner(folder)  # first: a runner that ends now has left its verdict
         progress = folder.progress()
@@ -117,7 +117,7 @@ class LocalTarget(Target):
             return {**progress, "cause": "no-capacity", "reason": claim["reason"]}
         if running:
             return {**progress, "state": "starting"} if progress["state"] == "queued" else progress
-        if "reason" in claim:
+        if "reason" in claim and not is_trial:  # which the next update starts
             reason = "its runner vanished while it waited for GPUs, as after a reboot"
             return {"state": "lost", "reason": reason, "ended": gpus.claim_path(folder).stat().st_mtime}
         if not progress["attempts"]:
