@@ -67,7 +67,7 @@ def cpu_from_listing(listing: str, run: str, runner: int) -> dict[str, float]:
 class Idleness:
     """It keeps its own time, as the wall clock can jump and a file server's can differ."""
 
-    def __init__(self, visits: Path, is_ours: Callable[[Path], bool], run: str = "") -> None:
+    def __init__(self, visits: Path, is_ours: Callable[[Path], bool], run: str) -> None:
         self._visits = visits
         self._is_ours = is_ours
         self._run = run
