@@ -77,6 +77,13 @@ class Cluster:
             "service-account-issuer": "https://kubernetes.default.svc",
             "service-account-key-file": self.key,
             "service-account-signing-key-file": self.key,
+            # The aggregation layer, which Kueue's chart needs.
+            "requestheader-client-ca-file": self.certificate,
+            "requestheader-username-headers": "X-Remote-User",
+            "requestheader-group-headers": "X-Remote-Group",
+            "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+            "proxy-client-cert-file": self.certificate,
+            "proxy-client-key-file": self.key,
         }
         process = self.start(
             f"{name}-apiserver", "kube-apiserver", *(f"--{key}={flags[key]}" for key in flags)

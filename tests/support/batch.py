@@ -57,7 +57,7 @@ def provision(aws, profiles=("cpu", "gpus", "a100-80")):
         shared=True,
         namespace=PLACE.name,
         profiles={name: Library().get(name, "", Findings()) for name in profiles},
-        helper_image=images.PYTHON,
+        helper_image=images.ROOT_PYTHON,
         file_system="fs-0123abcd",
         access_points={mount: f"fsap-{mount}" for mount in MOUNTS},
     )
@@ -239,10 +239,12 @@ class BatchStack(Stack):
         provision(aws)
         self.aws, self.holder = aws, Holder(aws, tmp_path)
         self.runs, self.data = tmp_path / "checkpoints" / "runs", tmp_path / "data"
-        self.set({"target": "batch", "role": "run", "aws.name": PLACE.name, "defaults.image": images.PYTHON})
+        self.set(
+            {"target": "batch", "role": "run", "aws.name": PLACE.name, "defaults.image": images.ROOT_PYTHON}
+        )
 
     def use_torch(self):
-        self.set({"defaults.image": images.TORCH})
+        self.set({"defaults.image": images.ROOT_TORCH})
 
     def leftovers(self, name):
         live = [

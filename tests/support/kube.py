@@ -41,9 +41,15 @@ class Kube:
             stdin=json.dumps(body),
         )
 
+    def enforce(self, level="restricted"):
+        """Make the namespace as an admin would, or tighten it."""
+        metadata = {"name": self.namespace, "labels": {"pod-security.kubernetes.io/enforce": level}}
+        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+
     def volume(self, claim, path, storage_class="bed", mode="ReadWriteMany"):
         """A folder of the test's own, reserved for one claim."""
         path.mkdir(parents=True)
+        path.chmod(0o777)
         spec = {
             "accessModes": [mode],
             "capacity": {"storage": "1Ti"},
