@@ -1,11 +1,12 @@
 """A namespace's download cache."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pulumi
 from pulumi_kubernetes.core import v1 as core
 
 from trainstack.config.models import CacheConfig
+from trainstack.model.pod_rules import PodRules
 from trainstack.targets.kubernetes import download_cache
 
 from .custom import declare
@@ -17,6 +18,7 @@ class DownloadCacheArgs:
     namespace: str
     claim: str
     scope: str
+    pod_rules: PodRules = field(default_factory=PodRules)
 
 
 class DownloadCache(pulumi.ComponentResource):
@@ -31,12 +33,12 @@ class DownloadCache(pulumi.ComponentResource):
         service = core.Service(name, metadata=rendered["metadata"], spec=rendered["spec"], opts=child)
         # The Service's UID is random, lasts as long as the cache, and can be read only in its namespace.
         data = service.metadata.apply(
-            lambda found: download_cache.contents(args.settings, namespace, found.uid or "")
+            lambda found: download_cache.contents(args.settings, namespace, found.uid or "", args.pod_rules)
         )
         before = [
             declare(name, download_cache.config_map(namespace, data), child),
             declare(name, download_cache.network_policy(namespace), child),
         ]
-        server = download_cache.deployment(args.settings, namespace, args.claim, args.scope)
+        server = download_cache.deployment(args.settings, namespace, args.claim, args.scope, args.pod_rules)
         declare(name, server, child.merge(pulumi.ResourceOptions(depends_on=[*before])))
         self.register_outputs({})

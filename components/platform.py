@@ -136,7 +136,9 @@ class Platform(pulumi.ComponentResource):
                 self._secrets(f"secrets{suffix}", args, namespace, settings.service_account, storage),
             ]
             if config.cache.origins:
-                cache = DownloadCacheArgs(config.cache, namespace, layout.claims["cache"], layout.scope)
+                cache = DownloadCacheArgs(
+                    config.cache, namespace, layout.claims["cache"], layout.scope, layout.pod_rules
+                )
                 DownloadCache(f"cache{suffix}", cache, self._after(storage))
         node_class = cloud.node_class if cloud else {}
         if node_class is not None and (pooled := [layouts[0].profiles[name] for name in layouts[0].pools]):

@@ -34,6 +34,7 @@ class StorageArgs:
 def mountpoint(s3: S3Config, handle: str, **attributes: str) -> dict[str, Any]:
     """The source of a volume that is an S3 bucket."""
     options = ["allow-delete", "allow-overwrite", "allow-other"]
+    options += ["dir-mode=0777", "file-mode=0666"]  # its files are root's, and pods may run as any user
     options += [f"region {s3.region}"] if s3.region else []
     options += [f"prefix {s3.prefix.strip('/')}/"] if s3.prefix else []
     driver = {

@@ -83,7 +83,7 @@ def origin(kube, tmp_path):
         server.host, server.pem, server.fetched = f"{name}:{server.server_port}", pem.read_text(), []
         server.files = {"/shard%200.tar": os.urandom(5 << 20), "/big": bytes(64 << 20) + b"the end"}
         server.files["/tiny-1-py3-none-any.whl"] = wheel()
-        kube("create", "namespace", kube.namespace)
+        kube.enforce("restricted")
         for service in ("origin", "impostor"):
             kube("create", "service", "clusterip", service, "--clusterip=None")
             kube(
@@ -116,6 +116,7 @@ def test_a_shard_and_a_wheel_are_fetched_once(cluster, kube, repo, origin):
         "cache.origins": f"{origin.host},https://{impostor}/",
         "cache.image": images.PYTHON,
         "cache.certificate": origin.pem,
+        "kubernetes.pod.restricted": "true",
     }
     cluster.launch(
         {

@@ -45,6 +45,12 @@ def test_why_a_run_waits(cluster, kube):
         for command in (("ps",), ("kill", "mine", "--yes"), ("nodes",)):
             assert "Cannot reach" in cluster.cli(*command, code=2)
         assert "Cannot reach" in cluster.cli("doctor", code=1)
+    expired = {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "false"}
+    for login in ({"token": "expired"}, {"exec": expired}):
+        cluster.kubeconfig(lambda content, login=login: content["users"][0].update(user=login))
+        said = cluster.cli("ps", code=2)
+        assert ("Log in again" in said, "stack rm" in said) == (True, False), said
+    del cluster.env["KUBECONFIG"]
     cluster.cli("kill", "mine", "--yes")
     assert set(cluster.states().values()) == {"cancelled"}
 
@@ -54,6 +60,7 @@ def test_why_a_run_failed_is_known_after_its_pod_has_gone(cluster, kube):
     sharer = "import torch; torch.zeros(8_000_000).share_memory_()"
     runs = {
         "memory": {"command": "python3 -c 'b\"x\" * (1 << 30)'", "memory": "128Mi"},
+        "runner": {"command": "head -c 126M /dev/zero > /dev/shm/x", "memory": "128Mi", "shm": "127Mi"},
         "shm": {"command": f"python3 -c '{sharer}'", "shm": "4Mi"},
         "slow": {"command": "sleep 600", "timeout": "2s"},
         "bug": {"command": "seq 30; python3 -c '1/0'"},
@@ -64,7 +71,8 @@ def test_why_a_run_failed_is_known_after_its_pod_has_gone(cluster, kube):
     cluster.destroy()
     found = {run: cluster.status(name) for run, name in names.items()}
     causes = {"memory": "out-of-memory", "shm": "shared-memory", "slow": "timed-out", "bug": "script-failed"}
-    assert {run: one["cause"] for run, one in found.items()} == causes, found
+    assert {run: one["cause"] for run, one in found.items()} == causes | {"runner": "out-of-memory"}, found
+    assert ("OOMKilled" in found["runner"]["reason"], found["runner"]["attempts"] <= 1) == (True, True), found
     assert "runs.memory.memory above 128Mi" in found["memory"]["next_step"]
     assert found["bug"]["last_lines"][-1] == "ZeroDivisionError: division by zero"
     assert kube.names("pods") == []

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.waiting import until
 
-from testbed import programs
+from testbed import images, programs
 from testbed.cluster import Cluster
 
 pytestmark = pytest.mark.bed
@@ -136,15 +136,15 @@ def test_a_rotated_secret_is_updated_in_place_and_reaches_the_next_attempt(clust
     assert len(cluster.starts(name)) == 2
 
 
-def test_a_runner_that_is_killed_with_its_container_fails_the_run_once(cluster, kube, repo):
-    name = cluster.start(repo)
+def test_a_runner_that_is_killed_with_its_container_resumes(cluster, kube, repo):
+    name = cluster.start(repo, nodes=2, image=images.ROOT_PYTHON)
+    cluster.await_starts(name, 2)
     script = next(one for one in cluster.leftovers(name) if not isinstance(one, str))
-    next(one for one in script.parents() if one.cmdline()[-1:] == ["pod"]).kill()  # as the OOM killer does
-    status = cluster.wait(code=1)
-    assert (status["state"], status["exit_code"]) == ("failed", 137)
-    cluster.destroy()
-    assert cluster.status()["exit_code"] == 137
-    assert len(cluster.starts(name)) == 1
+    next(one for one in script.parents() if one.cmdline()[-1:] == ["pod"]).kill()
+    cluster.await_starts(name, 4)
+    status = cluster.finish(name, 137)  # the script's own code is no kill
+    assert (status["state"], status["exit_code"], status["attempts"]) == ("failed", 137, 2)
+    kube("wait", "--for=condition=Failed", f"trainjob/{name}")
 
 
 @contextlib.contextmanager

@@ -25,8 +25,9 @@ def test_on_slurm(slurm):
     until(lambda: not slurm.leftovers(name), "the nodes to be free")
 
 
-def test_on_kubernetes_behind_kueue_as_a_launcher(cluster, kube):
-    make_platform(cluster, **{f"quota.teams.{cluster.namespace}.gpus": 2})
+def test_on_kubernetes_behind_kueue_as_a_launcher_in_a_restricted_namespace(cluster, kube):
+    kube.enforce("restricted")
+    make_platform(cluster, **{f"quota.teams.{cluster.namespace}.gpus": 2, "kubernetes.pod.restricted": True})
     ada = Member(cluster, "ada", cluster.namespace)
     ada.data = cluster.data
     ada.use_ray()

@@ -169,7 +169,7 @@ def slurmctld_down_when_interrupted(victim):
     victim.started()
 
 
-@fault(LIVE, "local", "slurm")
+@fault(LIVE, "local", "slurm", "kubernetes")
 def runner_killed(victim):
     victim.stack.runner(victim.name).kill()
     if victim.stack.target == "slurm":
@@ -267,12 +267,6 @@ def down_in_destroy(victim, down):
     victim.order("ignore_sigterm")
     _through_outage(victim, "destroy", down)
     _destroyed(victim)
-
-
-@fault(END, "kubernetes")
-def container_killed(victim):
-    victim.stack.runner(victim.name).kill()
-    assert "change run.attempt" in victim.has_ended("failed", exit_code=137)["next_step"]
 
 
 @fault(END, "local")

@@ -30,6 +30,9 @@ PLACEHOLDERS = {
     "options": "<option>",
     "priorities": "<name>",
     "charts": "<addon>",
+    "nodeSelector": "<label>",
+    "labels": "<label>",
+    "annotations": "<annotation>",
 }
 NAMED_SECTIONS = (("runs",), ("sweep", "byProfile"), ("quota", "teams"), ("kubernetes", "charts"))
 VERBATIM_LISTS = ("args", "pattern")  # never split at commas, joined or deduplicated
@@ -91,6 +94,11 @@ def is_variable(key: Key) -> bool:
 def is_param(key: Key) -> bool:
     """Of a run's named arguments, and not a key of a run whose id is `params`."""
     return key[-2:-1] == ("params",) and key[:-2] not in NAMED_SECTIONS
+
+
+def is_label(key: Key) -> bool:
+    """A pod's label, annotation or node selector. Its value may be empty."""
+    return key[-3:-2] == ("pod",) and key[-2] in ("labels", "annotations", "nodeSelector")
 
 
 def is_axis(key: Key) -> bool:
@@ -222,7 +230,7 @@ class _Flattener:
         if value is None and is_param(key) and kind is str:
             return self.refuse(key, None, "it has no value", "put one in quotes, as '' or 'null'.")
         if value is None or (isinstance(value, str) and not value.strip()):
-            if not (is_variable(key) or (is_param(key) and kind is str)):
+            if not (is_variable(key) or is_label(key) or (is_param(key) and kind is str)):
                 return None
             value = value or ""
         value = str(value) if isinstance(value, str) else value  # no longer Unquoted

@@ -13,8 +13,9 @@ from ..errors import Findings
 from ..model.identity import MAIN_RUN
 from . import lists
 from .fields import explain
-from .keys import Key, Value, flatten, is_axis, is_param, is_variable
+from .keys import Key, Value, flatten, is_axis, is_label, is_param, is_variable
 from .models import RunConfig, StackConfig
+from .pod import PodConfig
 from .roles import check_role
 from .sources import Secret, decode
 
@@ -102,7 +103,7 @@ def _unwrap(values: dict[Key, Value], findings: Findings) -> tuple[dict[Key, str
                 texts[key] = value
         elif (
             key[-1] == "repo"
-            and not (is_variable(key) or is_param(key))
+            and not (is_variable(key) or is_param(key) or is_label(key))
             and (key[0] != "sweep" or isinstance(value, str))
         ):
             url, login = _repo(name, value, findings)
@@ -158,6 +159,8 @@ def merged(base: Any, own: Any) -> Any:
         return {**base, **own}
     if base is None or not hasattr(own, "model_fields_set"):
         return own
+    if isinstance(own, PodConfig):
+        return base.then(own)
     changes = {name: merged(getattr(base, name), getattr(own, name)) for name in own.model_fields_set}
     if changes.get("script") or changes.get("command"):
         changes = {"script": None, "command": None} | changes
@@ -168,7 +171,7 @@ def _request(run_id: str, own: RunConfig, defaults: RunConfig, logins: Mapping[K
     inherited = defaults.model_fields_set - own.model_fields_set - {"env", "params"}
     if own.script or own.command:
         inherited -= {"script", "command"}
-    by_name = own.model_fields_set & {"resume"} | {"env", "params"}
+    by_name = own.model_fields_set & {"resume", "pod"} | {"env", "params"}
     config = own.model_copy(
         update={name: getattr(defaults, name) for name in inherited}
         | {name: merged(getattr(defaults, name), getattr(own, name)) for name in by_name}

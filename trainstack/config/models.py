@@ -38,6 +38,7 @@ from .fields import (
     shaped,
     whole,
 )
+from .pod import PodConfig
 from .section import Section
 from .slurm import SlurmConfig, SlurmJob
 
@@ -171,6 +172,7 @@ class RunConfig(Section):
     resume_from: Lower | None = key("start with a copy of that run's checkpoints")
     service_account: ObjectName | None = key("an existing account for its pods", otherwise="the platform's")
     claims: Claims | None = key("existing claims to mount instead of the platform's")
+    pod: PodConfig | None = key("what its pods need, over the profile's `pod` and `kubernetes.pod`")
     slurm: SlurmJob | None = key("this run's own Slurm options, over the stack's")
     name: Line | None = key("the readable start of the run's name", otherwise="the stack's name and the id")
     attempt: Annotated[int, whole(0, 10**15 - 1)] = key("change it to run the same thing again", 1)
@@ -189,6 +191,8 @@ def _axes(model: type[Section], prefix: str = "run") -> type[Section]:
     fields: dict[str, Any] = {}
     for name, field in model.model_fields.items():
         inner, where = (get_args(field.annotation) or [None])[0], f"{prefix}.{field.alias or name}"
+        if name == "pod":  # sweep.byProfile can vary it
+            continue
         if isinstance(inner, type) and issubclass(inner, Section):
             fields[name] = (_axes(inner, where) | None, key(f"values of `{where}.*`"))
         elif get_origin(field.annotation) is dict:
@@ -232,6 +236,7 @@ class KubernetesConfig(Section):
     helper_image: Image = key(
         "any small image with `python3`, to reach files on the claims", "python:3.12.11-slim-bookworm"
     )
+    pod: PodConfig = Field(default_factory=PodConfig)
     launchers: Annotated[tuple[Subject, ...], AS_LIST] = key(
         "who may launch in all of a platform, as `user:NAME`, `group:NAME` or, on EKS, an IAM ARN",
         ("group:trainstack-launchers",),

@@ -79,7 +79,8 @@ def stack_schema() -> Schema:
     for key, kind, field in walk(StackConfig):
         schema = schema_of(kind, top=False) | _described(field)
         if any(part.startswith("<") for part in key):
-            parts = ("[^.]+" if part.startswith("<") else part for part in key)
+            dotted = ("<label>", "<annotation>")
+            parts = (".+" if part in dotted else "[^.]+" if part.startswith("<") else part for part in key)
             patterned[r"^(trainstack:)?" + r"\.".join(parts) + "$"] = schema
         else:
             named["trainstack:" + ".".join(key)] = schema
@@ -96,7 +97,7 @@ def _default(field: FieldInfo) -> str:
     if isinstance(extra, dict) and extra.get("otherwise"):
         return str(extra["otherwise"])
     value = ",".join(field.default) if isinstance(field.default, tuple) else field.default
-    if value is None or value in ("", {}):
+    if value is None or value in ("", {}, []):
         return ""
     return f"`{str(value).lower() if isinstance(value, bool) else value}`"
 

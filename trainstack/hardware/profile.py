@@ -1,20 +1,23 @@
 """A hardware profile: a file's settings, completed and checked against its machines."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic.alias_generators import to_snake
 
 from .. import yamlfile
 from ..config.fields import explain
 from ..config.keys import MAX_KEYS
+from ..config.pod import NAME, PodConfig
 from ..errors import Findings, suggest
 from ..model.identity import digest
+from ..model.pod_rules import PodRules
 from ..model.units import show_cores, show_mebibytes
 from .instances import Machine, catalogue, estimated
-from .schema import HYDRA_SCRIPT, IGNORED, NAME, SYNONYMS, ProfileFile
+from .schema import HYDRA_SCRIPT, IGNORED, SYNONYMS, ProfileFile
 
 CPU_IMAGE = "python:3.12.11-slim-bookworm"
 GPU_IMAGE = "pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime"
@@ -40,11 +43,15 @@ class Profile:
     max_cpus: int
     warnings: tuple[str, ...]
     gke_machine: str | None = None
+    pod: PodRules = field(default_factory=PodRules)
 
     @property
     def digest(self) -> str:
         """Changes with anything that a run takes from the profile."""
-        return digest(self.cpu, self.memory, self.gpus, self.shm, self.image, self.env, self.node_selector)
+        parts = [self.cpu, self.memory, self.gpus, self.shm, self.image, self.env, self.node_selector]
+        if rules := self.pod.to_data():  # a profile without them keeps the digest that its runs have stored
+            parts.append(rules)
+        return digest(*parts)
 
     @property
     def has_gpus(self) -> bool:
@@ -121,6 +128,9 @@ class _Reader:
             file = ProfileFile.model_validate(settings)
         except ValidationError as error:
             for key, cause in explain(error):
+                if key[0] == "pod" and key[1:] and to_snake(key[1]) not in PodConfig.model_fields:
+                    self.refuse(".".join(key), None, "unknown key", suggest(key[1], PodConfig.model_fields))
+                    continue
                 value = settings.get(key[0])
                 if isinstance(value, dict) and len(key) > 1:
                     value = value.get(key[1])
@@ -212,5 +222,6 @@ def read_profile(path: Path) -> Profile:
         max_gpus=file.max_gpus,
         max_cpus=file.max_cpus,
         gke_machine=file.gke_machine_type,
+        pod=file.pod.rules() if file.pod else PodRules(),
         warnings=tuple(reader.findings.warnings),
     )

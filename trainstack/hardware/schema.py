@@ -6,7 +6,6 @@ from pydantic import BaseModel, ConfigDict
 
 from ..config.fields import (
     AS_LIST,
-    DOMAIN,
     Cores,
     Dollars,
     Image,
@@ -19,12 +18,9 @@ from ..config.fields import (
     shaped,
     whole,
 )
+from ..config.pod import NAME, LabelKey, PodConfig
 from ..config.reference import Schema, document, schema_of
 
-NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
-LabelKey = Annotated[
-    str, shaped(rf"((?![^/]{{254}}){DOMAIN}/)?{NAME}", "a label's key", "write it like example.com/tier.")
-]
 LabelValue = Annotated[str, shaped(NAME, "a label's value", "use up to 63 letters, digits, dots and dashes.")]
 Gpus = Annotated[int, whole(0, 64)]
 
@@ -66,6 +62,7 @@ class ProfileFile(BaseModel):
     train_act_device_config: RepoPath | None = key(f"the device config of `{HYDRA_SCRIPT}`")
     node_selector: dict[LabelKey, LabelValue] = key("a label of its nodes, where it has no pool", {})
     nodetier: LabelValue | None = key("short for the selector `node-tier`")
+    pod: PodConfig | None = key("what the pods of its runs need, over `kubernetes.pod`")
     price_per_hour: Dollars | None = key("US dollars for one node", otherwise="the instance's price")
     disk_size: Mebibytes = key("each node's disk, which must hold the image", 200 << 10, "`200Gi`")
     max_gpus: Annotated[int, whole(1, 100_000)] = key("the pool's limit", 32)

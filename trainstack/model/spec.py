@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import field
 
 from ..runner import LIVE
+from .pod_rules import PodRules
 from .stored import Stored
 
 State = Literal["queued", "starting", "running", "succeeded", "failed", "cancelled", "timed-out", "lost"]
@@ -44,7 +45,7 @@ class JobSpec(Placement, frozen=True):
     secrets: tuple[str, ...]  # the scopes of the stacks whose secrets it gets
 
 
-class PodSpec(Placement, frozen=True):
+class PodSpec(Placement, frozen=True, omit_defaults=True):
     """What a run uses of a Kubernetes platform."""
 
     claims: dict[str, str]  # by mount: data, checkpoints, cache, s3
@@ -61,6 +62,13 @@ class PodSpec(Placement, frozen=True):
     annotations: dict[str, str]  # that the cluster needs on pods
     efa: int  # interfaces
     copies: bool  # its record and metrics are copied to /s3
+    rules: PodRules = PodRules()  # of the run's own pods: the platform's, the profile's and the run's
+    platform_rules: PodRules = PodRules()
+
+    @property
+    def helper_rules(self) -> PodRules:
+        """A helper or feeder needs none of a run's hardware, but the same user, to reach its files."""
+        return self.platform_rules.then(self.rules.security())
 
 
 class SlurmSpec(Stored, frozen=True):

@@ -18,7 +18,7 @@ STEPS = {
     "unbound-claim": "give the claim a volume, or set kubernetes.storageClass; `trainstack doctor` checks it",
     "missing-secret": "create that Secret, or {kill} and remove it from kubernetes.secrets",
     "mount-failed": "check the volume and its storage driver; until then {kill} frees the node",
-    "pod-refused": "mend what the cluster objects to, and it starts by itself; or {kill}",
+    "pod-refused": "mend what the cluster objects to; or {kill}, set kubernetes.pod.*, and launch it again",
     "out-of-memory": "raise {key}.memory above {memory} (/dev/shm counts toward it), or load less at once",
     "cuda-out-of-memory": "use a smaller batch, or a {key}.profile with more GPU memory",
     "shared-memory": "raise {key}.shm above {shm}, or use fewer data loader workers",

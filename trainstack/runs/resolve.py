@@ -139,6 +139,8 @@ def resolve(
             request.key("ray"), run.ray, "the run does not use Ray", f"set {request.key('framework')} to ray."
         )
     spec = planner.place(request, profile, spec, site, stopping is not None)
+    if run.pod and not spec.pod:
+        findings.warn(f"{request.key('pod')} has no effect on target {site.config.target}.")
     if stopping is not None and run.resume_from:
         spec = spec.replace(resume_from=_source(request, spec.volume, site, stopping, findings))
     return spec, staged.archive

@@ -1,10 +1,13 @@
 """The Kubernetes API as plain dictionaries, keeping "absent" apart from "cannot tell"."""
 
+import contextlib
 import copy
 import json
 import logging
 import os
-from typing import Any
+import ssl
+import time
+from typing import Any, NamedTuple
 
 import urllib3
 import yaml
@@ -24,6 +27,22 @@ from .kinds import Kind
 
 TIMEOUT = (5, 30)
 PAGE = 500
+CONFLICT_PAUSES = (0.1, 0.3, 1, 2)
+ANONYMOUS = 'User "system:anonymous"'
+
+
+class Answer(NamedTuple):
+    status: int  # 200 for any success
+    content: Json | None
+    reason: str = ""  # the API server's word for a refusal
+    said: str = ""
+
+
+class _Retry(urllib3.Retry):
+    """A busy server has done nothing about a request that it answers with 429, so writes are repeated too."""
+
+    def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
+        return status_code == 429 or super().is_retry(method, status_code, has_retry_after)
 
 
 def _kubeconfig() -> str:
@@ -62,14 +81,23 @@ class Api:
             raise UnreachableError(
                 f"Cannot use context {context} of {_kubeconfig()}: {said} Check KUBECONFIG."
             ) from None
-        self.settings.retries = urllib3.Retry(total=2, backoff_factor=0.3, status_forcelist=[429])
+        self.settings.retries = _Retry(
+            total=6, connect=2, read=2, other=2, backoff_factor=0.3, raise_on_status=False
+        )
         self.settings.connection_pool_maxsize = 16
-        self._client = DynamicClient(ApiClient(self.settings), discoverer=lambda *_: None)
+        client = ApiClient(self.settings)
+        if self.settings.verify_ssl and self.settings.ssl_ca_cert:
+            client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = _tls_context()
+        self._client = DynamicClient(client, discoverer=lambda *_: None)
 
-    def _call(
-        self, method: str, path: str, body: Json | None = None, expect: int = 404, **options: Any
-    ) -> Json | None:
-        """None stands for the one error status that the caller expects."""
+    def log_in_again(self) -> UnreachableError:
+        """It is no ForbiddenError, which callers take to mean that a known user lacks one right."""
+        return UnreachableError(
+            f"Context {self.context} does not accept your login, which may have expired. "
+            "Log in again, and repeat the command. Runs go on meanwhile."
+        )
+
+    def _ask(self, method: str, path: str, body: Json | None = None, **options: Any) -> Answer:
         logging.getLogger("trainstack").debug(
             "%s %s %s", method.upper(), path, options.get("label_selector") or ""
         )
@@ -77,21 +105,37 @@ class Api:
             response = self._client.request(
                 method, path, body, serialize=False, _request_timeout=TIMEOUT, **options
             )
-            answer: Json = json.loads(response.data)
+            return Answer(200, json.loads(response.data))
         except DynamicApiError as error:
-            said = _status_message(error.body)
-            # A proxy's 404 for a cluster that is down must not read as "no such run".
-            if error.status == expect and (said is not None or _is_unserved(error)):
-                return None
-            failure = ForbiddenError if error.status == 403 else UnreachableError
-            raise failure(f"Context {self.context} answered {error.status}: {said or error.reason}") from None
+            answer = _refusal(error)
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+            if "ALERT_CERTIFICATE_EXPIRED" in str(error):  # a proxy's word on the user's certificate
+                raise self.log_in_again() from None
             raise UnreachableError(
                 f"Cannot reach context {self.context} at {self.settings.host}: "
                 f"{getattr(error, 'reason', error)}\n"
                 "Its runs may still be going. Check the network and your login, then try again."
             ) from None
+        # Where the command that gives a token fails, the client library goes on without one.
+        if answer.status == 401 or (answer.status == 403 and ANONYMOUS in answer.said):
+            raise self.log_in_again()
         return answer
+
+    def _call(
+        self, method: str, path: str, body: Json | None = None, expect: str = "NotFound", **options: Any
+    ) -> Json | None:
+        """None stands for the one refusal that the caller expects."""
+        answer = self._ask(method, path, body, **options)
+        for pause in CONFLICT_PAUSES:
+            if (
+                answer.reason == "Conflict"
+            ):  # as when two creations update one ResourceQuota; nothing was done
+                time.sleep(pause)
+                answer = self._ask(method, path, body, **options)
+        if answer.status == 200 or answer.reason == expect:
+            return answer.content
+        failure = ForbiddenError if answer.status == 403 else UnreachableError
+        raise failure(f"Context {self.context} answered {answer.status}: {answer.said}")
 
     def _path(self, kind: Kind, name: str = "") -> str:
         return f"{kind.path(self.namespace)}/{name}".rstrip("/")
@@ -122,7 +166,12 @@ class Api:
     def create(self, kind: Kind, body: Json, dry_run: bool = False) -> bool:
         """False if it exists already."""
         options = {"dry_run": "All"} if dry_run else {}
-        return self._call("post", self._path(kind), body, 409, **options) is not None
+        return self._call("post", self._path(kind), body, "AlreadyExists", **options) is not None
+
+    def try_out(self, kind: Kind, body: Json) -> Answer:
+        """What the server would say to its creation, also of fields that it would otherwise drop."""
+        strict = [("fieldValidation", "Strict")]
+        return self._ask("post", self._path(kind), body, dry_run="All", query_params=strict)
 
     def patch(self, kind: Kind, name: str, changes: Json) -> None:
         self._call("patch", self._path(kind, name), changes, content_type="application/merge-patch+json")
@@ -151,14 +200,23 @@ class Api:
         return other
 
 
-def _status_message(body: Any) -> str | None:
-    try:
-        status = json.loads(body)
-        return str(status["message"]) if status["kind"] == "Status" else None
-    except (ValueError, TypeError, KeyError):
-        return None
+def _refusal(error: DynamicApiError) -> Answer:
+    """Only the API server's own answer has a reason: a proxy's 404 must not read as "no such run"."""
+    with contextlib.suppress(ValueError, TypeError, KeyError):
+        status = json.loads(error.body)
+        if status["kind"] == "Status":
+            reason = "NotFound" if error.status == 404 else str(status.get("reason"))
+            return Answer(error.status, None, reason, str(status["message"]))
+    # For a group that is not installed, the server answers in plain text.
+    is_unserved = error.status == 404 and "audit-id" in {name.lower() for name in error.headers or ()}
+    return Answer(error.status, None, "NotFound" if is_unserved else "", str(error.reason))
 
 
-def _is_unserved(error: DynamicApiError) -> bool:
-    """The API server's own plain-text answer for a group that is not installed."""
-    return "audit-id" in {name.lower() for name in error.headers or ()}
+def _tls_context() -> ssl.SSLContext:
+    """From Python 3.13, urllib3's own refuses an authority without a key usage, as older MicroK8s made them.
+
+    The chain and the server's name are still checked, as kubectl checks them.
+    """
+    context = urllib3.util.create_urllib3_context()
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context

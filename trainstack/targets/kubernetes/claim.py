@@ -12,18 +12,17 @@ from typing import IO
 from ...errors import ForbiddenError, TrainstackError
 from ...model.spec import PodSpec
 from ...runner.folder import RunFolder
-from ...runner.hosts.base import RUNS
+from ...runner.hosts.base import ARCHIVES, RUNS
 from ...runner.hosts.pod.api import SWEEP_LABEL
-from ...runner.hosts.pod.host import ARCHIVES, COPIES
+from ...runner.hosts.pod.host import COPIES
 from ..store import SharedStore, check_exit
 from . import kinds
+from .admission import POD_SECURITY
 from .api import Api
 from .exec import Exec, ExecError
-from .manifests import claim_volumes
+from .helper_pod import helper_pod
 from .pods import container_state, is_active, running_pod, waiting_reason
-from .pools import CPU_TAINT
 
-HELPER_LIFE = 6 * 3600  # it ends by itself, should its client die
 HELPER_WAIT = 480  # long enough for a new node
 HOPELESS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 
@@ -91,41 +90,21 @@ class ClaimStore(SharedStore):
                 return next((one["metadata"]["name"] for one in accounts), own)
         return own
 
+    def _create_helper(self, name: str, settings: PodSpec) -> None:
+        pod = helper_pod(settings, self._mounts, self._service_account() if "s3" in self._mounts else None)
+        self._api.create(kinds.POD, kinds.POD.new(pod["metadata"] | {"name": name}, spec=pod["spec"]))
+
     def _start_helper(self) -> str:
         settings = self._settings
         self._helper = name = f"trainstack-helper-{os.urandom(4).hex()}"
-        wait = (
-            f"import signal, sys, time; signal.signal(15, lambda *_: sys.exit()); time.sleep({HELPER_LIFE})"
-        )
+        try:
+            self._create_helper(name, settings)
+        except ForbiddenError as error:
+            if POD_SECURITY not in str(error):
+                raise
+            # The namespace has become stricter since the run was launched, and its logs must stay in reach.
+            self._create_helper(name, settings.replace(rules=settings.rules.replace(restricted=True)))
         claims = {mount: settings.claims[mount] for mount in sorted(self._mounts)}
-        volumes, mounts = claim_volumes(claims)
-        container = {
-            "name": "node",
-            "image": settings.helper_image,
-            "command": ["python3", "-c", wait],
-            "resources": {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}},
-            "volumeMounts": mounts,
-        }
-        spec = {
-            "restartPolicy": "Never",
-            "activeDeadlineSeconds": HELPER_LIFE,
-            "terminationGracePeriodSeconds": 1,
-            "serviceAccountName": self._service_account() if "s3" in claims else None,
-            "automountServiceAccountToken": False,
-            "imagePullSecrets": [{"name": secret} for secret in settings.image_pull_secrets],
-            "tolerations": [{"key": CPU_TAINT, "operator": "Exists"}],
-            "containers": [container],
-            "volumes": volumes,
-        }
-        metadata = {
-            "name": name,
-            "labels": kinds.MANAGED,
-            "annotations": {
-                "karpenter.sh/do-not-disrupt": "true",
-                **(settings.annotations if "s3" in claims else {}),
-            },
-        }
-        self._api.create(kinds.POD, kinds.POD.new(metadata, spec=spec))
         started, told = time.monotonic(), False
         while True:
             pod = self._api.get(kinds.POD, name) or {}

@@ -7,13 +7,17 @@ import re
 
 from ...config.models import CacheConfig
 from ...model.identity import digest
+from ...model.pod_rules import PodRules
 from ...runner.files import Json
 from . import kinds
 from .pools import cpu_toleration
+from .rules import with_rules
 
 NAME = "trainstack-cache"
 VARIABLE = "TRAIN_CACHE_URL"
 PORT = 8080
+NOBODY = 65534
+FOLDER = "/store/proxy"
 LABELS = {**kinds.MANAGED, "app.kubernetes.io/name": NAME}
 SYSTEM_AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
 
@@ -36,8 +40,8 @@ http {{
   fastcgi_temp_path /tmp/fastcgi;
   scgi_temp_path /tmp/scgi;
   uwsgi_temp_path /tmp/uwsgi;
-  proxy_temp_path /store/proxy/parts;
-  proxy_cache_path /store/proxy/files levels=1:2 keys_zone=files:32m max_size={size}m inactive={keep}s;
+  proxy_temp_path {folder}/parts;
+  proxy_cache_path {folder}/files levels=1:2 keys_zone=files:32m max_size={size}m inactive={keep}s;
   map $request_uri $origin_url {{
     default "";
 {routes}
@@ -80,7 +84,13 @@ def _metadata(namespace: str) -> Json:
     return {"name": NAME, "namespace": namespace, "labels": LABELS}
 
 
-def contents(settings: CacheConfig, namespace: str, key: str) -> dict[str, str]:
+def _folder(rules: PodRules) -> str:
+    """nginx's files are closed to other users. So where a site chooses the user, each has a folder."""
+    chosen = rules.security_context | rules.container_security_context
+    return f"{FOLDER}-{digest(chosen['runAsUser'])}" if "runAsUser" in chosen else FOLDER
+
+
+def contents(settings: CacheConfig, namespace: str, key: str, rules: PodRules) -> dict[str, str]:
     """`key` starts every path. It keeps other namespaces out where the cluster enforces no NetworkPolicy."""
     routes = (
         f'    "~^/{key}/{re.escape(origin.partition("://")[2])}(?<rest>/.*)$" "{origin}$rest";'
@@ -88,7 +98,12 @@ def contents(settings: CacheConfig, namespace: str, key: str) -> dict[str, str]:
     )
     authorities = "/settings/authority.pem" if settings.certificate else SYSTEM_AUTHORITIES
     nginx = SETTINGS.format(
-        size=settings.size, keep=settings.keep, routes="\n".join(routes), port=PORT, authorities=authorities
+        size=settings.size,
+        keep=settings.keep,
+        routes="\n".join(routes),
+        port=PORT,
+        authorities=authorities,
+        folder=_folder(rules),
     )
     files = {"nginx.conf": nginx, "authority.pem": settings.certificate}
     return kinds.without_empty(files) | {VARIABLE: f"http://{NAME}.{namespace}.svc:{PORT}/{key}"}
@@ -112,20 +127,25 @@ def network_policy(namespace: str) -> Json:
     return kinds.NETWORK_POLICY.new(_metadata(namespace), spec=spec)
 
 
-def deployment(settings: CacheConfig, namespace: str, claim: str, scope: str) -> Json:
+def deployment(settings: CacheConfig, namespace: str, claim: str, scope: str, rules: PodRules) -> Json:
     """nginx runs unprivileged, since as root it would chown its folders, which EFS may refuse."""
     store = {"name": "store", "mountPath": "/store"}
+    folder = _folder(rules)
+    make_folder = f"mkdir -p {folder} && chmod 1777 {folder}"
+    if rules != PodRules():  # a user other than root cannot change the mode of a folder that root has made
+        make_folder = f"test -k {folder} || {{ {make_folder}; }}"
     prepare = {
         "name": "prepare",
         "image": settings.image,
-        "command": ["sh", "-c", "mkdir -p /store/proxy && chmod 1777 /store/proxy"],
+        "command": ["sh", "-c", make_folder],
         "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
         "volumeMounts": [store],
     }
+    user: Json = {"runAsUser": NOBODY} if folder == FOLDER else {}
     server = prepare | {
         "name": "nginx",
         "command": ["sh", "-c", START],
-        "securityContext": {"runAsUser": 65534, "allowPrivilegeEscalation": False},
+        "securityContext": user | {"allowPrivilegeEscalation": False},
         "readinessProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 2},
         "volumeMounts": [store, {"name": "settings", "mountPath": "/settings"}],
     }
@@ -140,9 +160,9 @@ def deployment(settings: CacheConfig, namespace: str, claim: str, scope: str) ->
         ],
     }
     version = {
-        "trainstack/settings": digest(contents(settings, namespace, ""))
+        "trainstack/settings": digest(contents(settings, namespace, "", rules))
     }  # nginx reads them at its start
-    template = {"metadata": {"labels": LABELS, "annotations": version}, "spec": pod}
+    template = with_rules({"metadata": {"labels": LABELS, "annotations": version}, "spec": pod}, rules)
     spec = {
         "replicas": 1,
         "strategy": {"type": "Recreate"},

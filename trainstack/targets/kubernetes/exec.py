@@ -37,6 +37,8 @@ class Exec:
         try:
             self._socket = create_websocket(api.settings, "ws" + url.removeprefix("http"), login)
         except (websocket.WebSocketException, OSError) as error:
+            if getattr(error, "status_code", None) == 401:
+                raise api.log_in_again() from None
             raise ExecError(f"Cannot enter pod {pod}: {str(error).partition(' -+-+- ')[0]}") from None
         self._socket.settimeout(None)
         self._over = threading.Event()

@@ -9,6 +9,7 @@ import zlib
 from pathlib import Path
 
 from ...bundle import runner_zip
+from ...model.pod_rules import CONTAINER
 from ...model.record import new_record
 from ...model.spec import PodSpec, RunSpec
 from ...model.units import show_cores, show_mebibytes
@@ -16,9 +17,11 @@ from ...runner import EXIT_BUSY, EXIT_RESTART, MAX_INTERRUPTIONS, RUNNER_SHARE
 from ...runner.files import Json
 from ...runner.hosts.pod.api import SWEEP_LABEL, record_name
 from ...runner.hosts.pod.host import BOOTSTRAP, SECRETS, WORK
+from ...runner.hosts.pod.killed import KILLED
 from . import download_cache, kinds
 from .kinds import Kind, without_empty
 from .pools import EFA, GPU, cpu_toleration
+from .rules import with_rules
 
 RUNNER = ("python3", "-I", str(BOOTSTRAP / "runner.pyz"))
 INLINE_CODE_LIMIT = 512 << 10  # a ConfigMap holds 1 MiB in all
@@ -75,7 +78,7 @@ def shared_runner_name(sweep: str) -> str:
 
 
 def support(spec: RunSpec, archive: Path | None) -> list[tuple[Kind, Json]]:
-    """What the pods need besides their runtime: the runner, and the right to update their record."""
+    """What the pods need besides their runtime: the runner, and the rights that it uses."""
     if spec.trial:
         return _rights(spec)
     bootstrap = kinds.CONFIG_MAP.new(
@@ -107,6 +110,8 @@ def _rights(spec: RunSpec) -> list[tuple[Kind, Json]]:
             (job.group, job.plural, spec.name, ["get", *["delete"] * (job == kinds.RAY_JOB)]),
         )
     ]
+    if job == kinds.TRAIN_JOB:  # to learn what ended a container before it
+        rules.append({"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]})
     pod = pod_of(spec)
     binding = kinds.ROLE_BINDING.new(
         _metadata(spec, spec.name),
@@ -152,6 +157,7 @@ def _same_zone(spec: RunSpec) -> Json:
 
 
 def pod_template(spec: RunSpec) -> Json:
+    """The `metadata` and `spec` of a node's pod, whole and with the site's rules."""
     pod = pod_of(spec)
     volumes, mounts = _volumes(spec)
     fields = {
@@ -172,7 +178,14 @@ def pod_template(spec: RunSpec) -> Json:
     # Karpenter does not evict annotated pods even for a spot notice, which would cost them their
     # time to checkpoint. Our own pools disrupt no busy node, so on spot they need no annotation.
     pinned = {} if spec.spot and pod.pool else {"karpenter.sh/do-not-disrupt": "true"}
-    return {
+    container = {
+        "name": CONTAINER,
+        "image": spec.image,
+        "env": env,
+        "resources": _resources(spec),
+        "volumeMounts": mounts,
+    }
+    template = {
         "metadata": {
             "labels": _labels(spec),
             "annotations": {kinds.OWNER: spec.owner, **pinned, **pod.annotations},
@@ -188,22 +201,34 @@ def pod_template(spec: RunSpec) -> Json:
                 "nodeSelector": pod.node_selector,
                 "affinity": _same_zone(spec) if pod.one_zone else None,
                 "tolerations": [*tolerations, cpu_toleration(pod.platform)],
-                "containers": [{"name": "node", "image": spec.image, "env": env, "volumeMounts": mounts}],
+                "containers": [container],
                 "volumes": volumes,
             }
         ),
     }
+    return with_rules(template, pod.rules)
 
 
 def runtime(spec: RunSpec) -> Json:
-    """An exit code of the runner's own ends the run at once. Whatever else loses a pod restarts all."""
+    """An exit code of the runner's own ends the run at once. Whatever else loses a pod restarts all.
+
+    A killed container's pod is kept and replaced, and its replacement decides. See runner.hosts.pod.killed.
+    """
+    template = pod_template(spec)
+    del template["spec"]["containers"][0]["resources"]  # Trainer takes them from the TrainJob
+    again = [EXIT_BUSY, EXIT_RESTART]
     pod_rules = [
         {"action": "Count", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
-        {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [EXIT_BUSY, EXIT_RESTART]}},
+        {"action": "Count", "onExitCodes": {"containerName": CONTAINER, "operator": "In", "values": again}},
+        {
+            "action": "Ignore",
+            "onExitCodes": {"containerName": CONTAINER, "operator": "In", "values": [*KILLED]},
+        },
+        {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": again}},
     ]
     job = {
         "metadata": {"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}},
-        "spec": {"backoffLimit": 0, "podFailurePolicy": {"rules": pod_rules}, "template": pod_template(spec)},
+        "spec": {"backoffLimit": 0, "podFailurePolicy": {"rules": pod_rules}, "template": template},
     }
     restarts = {
         "maxRestarts": MAX_INTERRUPTIONS + spec.retries,
@@ -216,7 +241,7 @@ def runtime(spec: RunSpec) -> Json:
     )
 
 
-def resources(spec: RunSpec) -> Json:
+def _resources(spec: RunSpec) -> Json:
     devices = {GPU: spec.gpus, EFA: pod_of(spec).efa}
     limits = {
         "memory": show_mebibytes(spec.memory),
@@ -241,7 +266,7 @@ def train_job(spec: RunSpec) -> Json:
                 "image": spec.image,
                 "command": [*RUNNER, "pod"],
                 "numNodes": spec.nodes,
-                "resourcesPerNode": resources(spec),
+                "resourcesPerNode": pod_template(spec)["spec"]["containers"][0]["resources"],
             },
         },
     )

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .api import Api
 
 NO_NEURON = "Inferentia and Trainium are offered on Batch only"
+MAX_RULES = 32 << 10  # a run's spec holds them twice, and shares a ConfigMap with its code
 
 
 def _features(config: StackConfig, api: "Api | None", seen: Layout | None) -> Features:
@@ -88,6 +89,7 @@ def attach(config: StackConfig, api: "Api | None", seen: Layout | None, findings
         secrets=tuple(dict.fromkeys((*layout.secrets, *settings.secrets))),
         image_pull_secrets=tuple(dict.fromkeys((*layout.image_pull_secrets, *settings.image_pull_secrets))),
         service_account=settings.service_account or layout.service_account,
+        pod_rules=layout.pod_rules.then(settings.pod.rules()),
     )
 
 
@@ -144,6 +146,9 @@ def place_pod(
         findings.add(request.key("profile"), profile.name, NO_NEURON, "use another, or set target to batch.")
     pod = layout.pod(request.config, profile, asked.gpus, scope)
     _check_quota(request, asked, layout, findings)
+    if max(len(rules.to_json().encode()) for rules in (pod.rules, pod.platform_rules)) > MAX_RULES:
+        what = "more than 32 KiB in all, with the profile's and the stack's"
+        findings.add(request.key("pod"), None, what, "put bulky text in a ConfigMap, and mount that.")
     if priority and priority not in layout.priorities:
         fix = suggest(priority, layout.priorities) if layout.priorities else "remove it."
         findings.add(request.key("priority"), priority, "the platform has no such priority", fix)

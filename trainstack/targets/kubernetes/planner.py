@@ -120,6 +120,7 @@ class KubernetesPlanner(Planner):
         survey_cluster(to, self.findings, runs)
 
     def examine(self, to: Destination) -> Iterator[Check]:
+        from .machines import examine_nodes
         from .prerequisites import examine
 
         yield from super().examine(to)
@@ -132,8 +133,11 @@ class KubernetesPlanner(Planner):
                 found or f"{command} not found",
                 "Install it. It logs in to the cluster.",
             )
-        for survey in survey_cluster(to, self.findings):
+        surveys = survey_cluster(to, self.findings)
+        for survey in surveys:
             yield from examine(survey.api, survey.layout)
+        for survey in surveys[:1]:
+            yield from examine_nodes(survey.api)
 
 
 PLANNER = KubernetesPlanner

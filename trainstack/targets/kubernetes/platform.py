@@ -7,6 +7,7 @@ from msgspec import field
 from ...config.models import KubernetesConfig, RunConfig, S3Config, StackConfig
 from ...hardware.profile import Profile
 from ...model.identity import digest, slug
+from ...model.pod_rules import PodRules
 from ...model.spec import PodSpec
 from ...model.stored import Stored, check_format
 from ...runner import FORMAT
@@ -85,6 +86,7 @@ class Layout(Offer, frozen=True, kw_only=True):
     priorities: dict[str, int] = field(default_factory=dict)
     conventions: Conventions = Conventions()
     copies: bool = False  # runs copy their records to /s3, which outlives the cluster
+    pod_rules: PodRules = PodRules()
 
     @classmethod
     def of(
@@ -110,6 +112,7 @@ class Layout(Offer, frozen=True, kw_only=True):
             budget=config.budget,
             conventions=ON_GKE if config.made_cluster == "gke" else Conventions(),
             copies=bool(config.made_cluster),
+            pod_rules=settings.pod.rules(),
         )
 
     @classmethod
@@ -172,6 +175,8 @@ class Layout(Offer, frozen=True, kw_only=True):
             efa=0,
             copies=self.copies,
             needs=(),
+            rules=self.pod_rules,
+            platform_rules=self.pod_rules,
         )
 
     def pod(self, run: RunConfig, profile: Profile, gpus: int, stack_scope: str) -> PodSpec:
@@ -191,4 +196,5 @@ class Layout(Offer, frozen=True, kw_only=True):
             priority_class=priority_class(priority, self.scope) if priority else None,
             efa=profile.efa(gpus) if run.nodes > 1 and pool and "efa" in self.addons else 0,
             needs=tuple(self.needs(profile.name, priority)),
+            rules=self.pod_rules.then(profile.pod).then(run.pod.rules() if run.pod else PodRules()),
         )

@@ -24,7 +24,6 @@ def _group(spec: RunSpec, rank: int) -> Json:
     (container,) = template["spec"]["containers"]
     container |= {
         "command": [*manifests.RUNNER, "pod"],
-        "resources": manifests.resources(spec),
         "livenessProbe": NO_PROBE,  # KubeRay's own need the dashboard
         "readinessProbe": NO_PROBE,
     }

@@ -13,9 +13,11 @@ from ...model.units import MIB, show_mebibytes
 from ...runner.files import Json
 from ...runner.hosts.base import MOUNTS
 from . import kinds
+from .admission import Candidate, check_pod
 from .api import Api
+from .helper_pod import helper_pod
 from .kinds import Kind
-from .manifests import pod_of
+from .manifests import pod_of, pod_template
 from .platform import PUBLISHED, Layout
 
 OBJECT_STORES = ("s3.csi.aws.com", "gcsfuse.csi.storage.gke.io")
@@ -76,6 +78,7 @@ class Survey:
                 "kubernetes.context", self.api.context, "the cluster has no Kubeflow Trainer", fix
             )
         self._check_kueue()
+        self._check_helper()
         for name in settings.secrets:
             self._require("kubernetes.secrets", kinds.SECRET, name)
         for name in settings.image_pull_secrets:
@@ -103,6 +106,19 @@ class Survey:
         self._check_own_claims(own)
         self.sizes = {mount: self._size(mount) for mount in own if mount in self.claims}
         self._check_checkpoints("kubernetes.claims.checkpoints", self.layout.claims, self.claims)
+
+    def _check_helper(self) -> None:
+        """It stands for the feeder and the cache too, which have the same rules."""
+        pod = self.layout.bare_pod()
+        is_needed = self.config.role == "platform" or bool(self.config.cache.origins)
+        helper = Candidate(
+            "trainstack's helper pods",
+            "kubernetes.pod",
+            helper_pod(pod, ["checkpoints"]),
+            pod.rules,
+            is_needed,
+        )
+        check_pod(self.api, helper, self.findings)
 
     def _check_kueue(self) -> None:
         """From 0.17, Kueue resumes a job through a field that Trainer has only from 2.2."""
@@ -217,7 +233,9 @@ class Survey:
             (pod_of(one[1]).to_json(), one[1].nodes, one[1].framework, one[1].id): one for one in launches
         }
         for request, spec in alike.values():
-            pod = pod_of(spec)
+            pod, template = pod_of(spec), pod_template(spec)
+            key = request.key("pod") if request.config.pod else "kubernetes.pod"
+            check_pod(self.api, Candidate("the pods of a run", key, template, pod.rules), self.findings)
             if (
                 spec.framework == "ray"
                 and "kuberay" not in self.layout.addons
@@ -240,9 +258,11 @@ class Survey:
                 self.findings.add(
                     request.key("nodes"), spec.nodes, what, "use ReadWriteMany claims, or one node."
                 )
-            selector = ",".join(f"{key}={value}" for key, value in pod.node_selector.items())
+            labels = template["spec"].get("nodeSelector", {})
+            selector = ",".join(f"{name}={value}" for name, value in labels.items())
             if (
                 selector
+                and not self.findings.problems  # a patch's labels may be malformed
                 and not pod.pool
                 and not self.layout.features.karpenter
                 and self._find(kinds.NODE, selector) == []

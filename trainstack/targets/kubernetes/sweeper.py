@@ -16,6 +16,7 @@ from .jobs import job_objects
 from .kinds import Kind
 from .pods import condition
 from .pools import cpu_toleration
+from .rules import with_rules
 from .target import KubernetesTarget
 
 DEFAULT_PARALLEL = 100
@@ -24,6 +25,7 @@ FEEDER_RIGHTS: dict[Kind, tuple[str, ...]] = {
     kinds.TRAIN_JOB: ("get", "create"),
     kinds.RAY_JOB: ("get", "create", "delete"),
     kinds.RUNTIME: ("create",),
+    kinds.POD: ("list",),  # to grant it to the trials
     kinds.ROLE: ("create",),
     kinds.ROLE_BINDING: ("create",),
 }
@@ -61,7 +63,8 @@ def _feeder(work: SweepWork, trial: RunSpec) -> list[tuple[Kind, Json]]:
         "containers": [container],
         "volumes": [{"name": "runner", "configMap": {"name": manifests.shared_runner_name(work.sweep)}}],
     }
-    job = {"backoffLimit": 1000, "template": {"metadata": {"labels": metadata["labels"]}, "spec": spec}}
+    template = with_rules({"metadata": {"labels": metadata["labels"]}, "spec": spec}, pod.helper_rules)
+    job = {"backoffLimit": 1000, "template": template}
     reference = {"apiGroup": kinds.ROLE.group, "kind": "Role", "name": name}
     subjects = [{"kind": "ServiceAccount", "name": name, "namespace": pod.namespace}]
     return [
@@ -90,7 +93,9 @@ class KubernetesSweeper(Sweeper[KubernetesTarget]):
 
     def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
         for kind, body in _feeder(work, live[-1].spec) if any(map(is_waiting, live)) else ():
-            self.target.api.create(kind, body)
+            if not self.target.api.create(kind, body) and kind == kinds.ROLE:  # perhaps an earlier release's
+                self.target.api.delete(kind, body["metadata"]["name"])
+                self.target.api.create(kind, body)
 
     def is_fed(self, sweep: str) -> bool:
         job = self.target.api.get(kinds.JOB, feeder_name(sweep))

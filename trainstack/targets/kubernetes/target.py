@@ -60,10 +60,17 @@ class KubernetesTarget(Target):
         from .api import Api
 
         api = Api(self.location.context, self.location.namespace)
-        if self.location.cluster and cluster_identity(api) != self.location.cluster:
+        found = cluster_identity(api) if self.location.cluster else ""
+        if self.location.cluster and not found:
             raise UnreachableError(
-                f"Context {self.location.context} no longer leads to the cluster that holds this stack, "
-                "or may no longer read its kube-system namespace. Point it back. "
+                f"The user of context {self.location.context} may no longer read the namespace kube-system, "
+                "by which the cluster that holds this stack is known. Log in again as before, or ask for "
+                "that right. If the context now leads to another cluster, point it back."
+            )
+        if found != self.location.cluster:
+            raise UnreachableError(
+                f"Context {self.location.context} no longer leads to the cluster that holds this stack. "
+                "Point it back. "
                 "If that cluster is gone for good, run `pulumi stack rm --force --preserve-config`."
             )
         return api

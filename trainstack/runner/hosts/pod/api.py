@@ -14,6 +14,7 @@ from ...files import Json
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 SWEEP_LABEL = "trainstack/sweep"
 RUNTIME_PATIENCE = 120
+BUSY_PAUSES = (0.3, 1.0, 1.0)  # few, since a runner that is being stopped has little time
 
 
 def record_name(run: str) -> str:
@@ -24,16 +25,18 @@ class RefusalError(OSError):
     """The API server is there, and says no."""
 
 
-def call(method: str, path: str, body: Json | None = None, timeout: float = 2) -> Json | None:
-    """One request's answer. None if the object is absent, or for POST if it exists already."""
+def _request(method: str, path: str, body: Json | None, timeout: float) -> tuple[int, bytes]:
     import http.client  # the launcher imports this module for its names alone
     import ssl
 
+    # From Python 3.13 the default refuses an authority without a key usage, as older MicroK8s made them.
+    tls = ssl.create_default_context(cafile=str(ACCOUNT / "ca.crt"))
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
     connection = http.client.HTTPSConnection(
         os.environ["KUBERNETES_SERVICE_HOST"],
         int(os.environ["KUBERNETES_SERVICE_PORT"]),
         timeout=timeout,
-        context=ssl.create_default_context(cafile=str(ACCOUNT / "ca.crt")),
+        context=tls,
     )
     headers = {
         "Authorization": "Bearer " + (ACCOUNT / "token").read_text(),
@@ -42,16 +45,32 @@ def call(method: str, path: str, body: Json | None = None, timeout: float = 2) -
     try:
         connection.request(method, path, json.dumps(body) if body else None, headers)
         response = connection.getresponse()
-        if response.status == (409 if method == "POST" else 404):
-            return None
-        if response.status >= 300:
-            failure = RefusalError if response.status < 500 and response.status != 429 else OSError
-            raise failure(f"{response.status} {response.read(500).decode(errors='replace')}")
-        answer: Json = json.load(response)
+        return response.status, response.read()
     except (http.client.HTTPException, ValueError) as error:
         raise OSError(error) from error
     finally:
         connection.close()
+
+
+def call(method: str, path: str, body: Json | None = None, timeout: float = 2) -> Json | None:
+    """One request's answer. None if the object is absent, or for POST if it exists already."""
+    for pause in (*BUSY_PAUSES, 0):
+        status, text = _request(method, path, body, timeout)
+        exists = status == 409 and re.search(rb'"reason":\s*"AlreadyExists"', text) is not None
+        # The server has done nothing, as it is busy or as two requests changed one ResourceQuota at once.
+        is_busy = status in (409, 429) and not exists
+        if not is_busy:
+            break
+        time.sleep(pause)
+    if exists or (status == 404 and method != "POST"):
+        return None
+    if status >= 300:
+        failure = OSError if is_busy or status >= 500 else RefusalError
+        raise failure(f"{status} {text[:500].decode(errors='replace')}")
+    try:
+        answer: Json = json.loads(text)
+    except ValueError as error:
+        raise OSError(error) from error
     return answer
 
 

@@ -7,18 +7,18 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Callable
 
 from ...files import Json
 from ...folder import RunFolder
-from ..base import RUNS, Host, complain
+from ..base import ARCHIVES, RUNS, Host, complain
+from . import killed, user
 from .api import RefusalError, call, record_name
 
 BOOTSTRAP = Path("/trainstack/bootstrap")
 SECRETS = Path("/trainstack/secrets")
 WORK = Path("/trainstack/work")
 COPIES = Path("/s3/.trainstack/runs")
-ARCHIVES = Path("/checkpoints/.trainstack/code")
 
 JOB_DELETED = "its job was deleted"
 RESULT_TRIES = 4  # against an API server that refuses, or that this pod has never reached
@@ -56,11 +56,27 @@ class Pod(Host):
         )
         namespace = f"namespaces/{spec['pod']['namespace']}"
         self._record = f"/api/v1/{namespace}/configmaps/{record_name(spec['name'])}"
+        self._pods = f"/api/v1/{namespace}/pods"
         self._job = f"/apis/trainer.kubeflow.org/v1alpha1/{namespace}/trainjobs/{spec['name']}"
         if spec["framework"] == "ray":
             self._job = f"/apis/ray.io/v1/{namespace}/rayjobs/{spec['name']}"
             self.any_rank, self.stays = self.rank > 0, True
             os.environ.pop("BASH_ENV", None)  # it is for KubeRay's init container
+        os.environ.update(user.variables(WORK / "home"))
+
+    def run(self, take_part: Callable[[], int]) -> int:
+        if self.stays:  # KubeRay deletes a pod that has ended, and starts another in any case
+            return take_part()
+        return killed.run_after_others(self._pods, self.folder.path.name, take_part)
+
+    def check(self) -> None:
+        claim = RUNS.parent
+        if os.path.ismount(claim) and not (RUNS.is_dir() or os.access(claim, os.W_OK)):
+            raise OSError(
+                f"user {os.geteuid()} may not write in {claim}. Set kubernetes.pod.securityContext to "
+                "{fsGroup: GROUP} or to the volume's runAsUser, or have the volume opened to this user"
+            )
+        super().check()
 
     def end_job(self) -> None:
         """Delete the RayJob of a run that has ended, as KubeRay would start its pods again for ever."""

@@ -1,0 +1,167 @@
+"""Both clients of the Kubernetes API, against a server of the test's own that gives written-out refusals."""
+
+import json
+import ssl
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import urllib3
+
+from trainstack.errors import ForbiddenError, UnreachableError
+from trainstack.model.location import Location
+from trainstack.runner import EXIT_RESTART
+from trainstack.runner.hosts.pod import api as pod_api
+from trainstack.runner.hosts.pod import killed
+from trainstack.targets import open_target
+from trainstack.targets.kubernetes import api, kinds
+
+CREATED = (201, {"metadata": {"uid": "new"}})
+
+
+def refusal(code, reason, message="no"):
+    return code, {"kind": "Status", "code": code, "reason": reason, "message": message}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def answer(self):
+        self.rfile.read(int(self.headers["Content-Length"] or 0))
+        answers = self.server.answers
+        code, content = answers.pop(0) if len(answers) > 1 else answers[0]
+        self.send_response(code)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(content).encode())
+
+    do_GET = do_POST = do_PATCH = answer
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    """The authority has no key usage, like those of older MicroK8s."""
+    folder = tmp_path_factory.mktemp("tls")
+    new = "req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    for words in (
+        "-subj /CN=ca -addext basicConstraints=CA:TRUE -keyout ca.key -out ca.crt",
+        "-subj /CN=ca -addext basicConstraints=CA:TRUE -keyout other.key -out other.crt",
+        "-subj /CN=api -addext subjectAltName=IP:127.0.0.1 -CA ca.crt -CAkey ca.key -keyout key -out crt",
+    ):
+        subprocess.run(["openssl", *new.split(), *words.split()], cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+def strict(make_context):
+    def make(*args, **options):
+        context = make_context(*args, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    return make
+
+
+@pytest.fixture
+def server(certificates, tmp_path, monkeypatch):
+    """Its clients' default is as strict as from Python 3.13."""
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificates / "crt", certificates / "key")
+    for module, name in (
+        (ssl, "create_default_context"),
+        (urllib3.util, "create_urllib3_context"),
+        (urllib3.connection, "create_urllib3_context"),
+    ):
+        monkeypatch.setattr(module, name, strict(getattr(module, name)))
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        (tmp_path / "ca.crt").write_text((certificates / "ca.crt").read_text())
+        (tmp_path / "token").write_text("t")
+        cluster = {
+            "server": f"https://127.0.0.1:{server.server_port}",
+            "certificate-authority": str(tmp_path / "ca.crt"),
+        }
+        kubeconfig = {
+            "clusters": [{"name": "c", "cluster": cluster}],
+            "users": [{"name": "c", "user": {"token": "t"}}],
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+        }
+        (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.server_port))
+        monkeypatch.setattr(pod_api, "ACCOUNT", tmp_path)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(params=["launcher", "runner"])
+def create(request, server):
+    if request.param == "runner":
+        return lambda: pod_api.call("POST", "/x", {"a": 1}) is not None
+    return lambda: api.Api("c", "n").create(kinds.CONFIG_MAP, {"a": 1})
+
+
+@pytest.mark.parametrize("busy", [refusal(429, "TooManyRequests"), refusal(409, "Conflict")], ids=str)
+def test_a_write_that_was_not_done_is_repeated_and_never_taken_for_done(server, create, busy):
+    server.answers = [busy, busy, CREATED]
+    assert create() is True
+    server.answers = [busy, refusal(409, "AlreadyExists")]
+    assert create() is False
+    server.answers = [busy]
+    with pytest.raises((UnreachableError, OSError), match=str(busy[0])) as caught:
+        create()
+    assert not isinstance(caught.value, pod_api.RefusalError)
+
+
+def test_another_authority_is_still_refused(server, create, certificates, tmp_path):
+    server.answers = [CREATED]
+    (tmp_path / "ca.crt").write_text((certificates / "other.crt").read_text())
+    with pytest.raises((UnreachableError, OSError), match="CERTIFICATE_VERIFY_FAILED"):
+        create()
+
+
+@pytest.mark.parametrize(
+    ("answer", "advice"),
+    [
+        (refusal(401, "Unauthorized"), "Log in again"),
+        (refusal(403, "Forbidden", 'User "system:anonymous" cannot get resource'), "may have expired"),
+        (refusal(403, "Forbidden", 'User "ada" cannot get resource'), "Log in again as before"),
+        (CREATED, "stack rm"),
+    ],
+)
+def test_only_another_cluster_is_a_reason_to_remove_a_stack(server, answer, advice):
+    server.answers = [answer]
+    with pytest.raises(UnreachableError, match=advice) as caught:
+        open_target(Location(target="kubernetes", context="c", namespace="n", cluster="old")).runs()
+    assert ("stack rm" in str(caught.value)) == (answer == CREATED)
+    assert not isinstance(caught.value, ForbiddenError)
+
+
+def dead(code, reason="Error", **metadata):
+    status = {"name": "node", "state": {"terminated": {"exitCode": code, "reason": reason}}}
+    return 200, {"items": [{"metadata": metadata, "status": {"containerStatuses": [status]}}]}
+
+
+NONE = (200, {"items": []})
+
+
+@pytest.mark.parametrize(
+    ("answers", "own", "code"),
+    [
+        ([dead(137)], None, EXIT_RESTART),
+        ([dead(255, "Unknown")], None, EXIT_RESTART),
+        ([dead(137, "OOMKilled")], None, 1),
+        ([NONE, dead(137, "OOMKilled")], EXIT_RESTART, 1),
+        ([dead(137, "OOMKilled", deletionTimestamp="then")], 0, 0),
+        ([dead(EXIT_RESTART, "OOMKilled")], EXIT_RESTART, EXIT_RESTART),
+        ([NONE], 137, 1),
+        ([refusal(403, "Forbidden")], 7, 7),
+    ],
+)
+def test_what_a_runner_exits_with_after_another_was_killed(server, answers, own, code):
+    server.answers, parts = answers, [] if own is None else [own]
+    assert (killed.run_after_others("/pods", "run", parts.pop), parts) == (code, [])
