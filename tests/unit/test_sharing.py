@@ -157,7 +157,13 @@ def test_a_home_of_ones_own_is_opened_to_nobody(tmp_path):
 
 def test_what_may_hold_a_secret_unmasked_is_closed_to_other_users(bench):
     leak = 'echo "$TOKEN" | tee token.txt; echo "{\\"a\\": \\"$TOKEN\\"}" >> "$TRAIN_METRICS_FILE"'
-    assert bench.run({"TOKEN": "hunter2-hunter2"}, command=leak).state == "succeeded"
+    before = os.umask(0o002)
+    try:
+        assert bench.run({"TOKEN": "hunter2-hunter2"}, command=leak).state == "succeeded"
+    finally:
+        os.umask(before)
+    ours = [path for name in ("attempts", "metrics") for path in (bench.folder.path / name).rglob("*")]
+    assert [path for path in ours if path.stat().st_mode & sharing.OTHERS_WRITE] == []
     holders = [
         path for path in bench.folder.path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()
     ]

@@ -99,6 +99,7 @@ class Attempt:
         """Ask every node to save and stop, so that another attempt can follow."""
         files.make_folder(self.path)
         files.write(self.path / "interrupt", {"reason": reason})
+        files.announce(self.path)
 
     def interruption(self) -> str | None:
         asked = files.read(self.path / "interrupt") if "interrupt" in files.names(self.path) else None
@@ -107,7 +108,7 @@ class Attempt:
     def report(self, rank: int, result: Json) -> None:
         """A node that gives the others cause to stop leaves a mark too, which spares them the reading."""
         if result["state"] not in ("succeeded", "stopped"):
-            (self.path / f"halt-{rank}").touch()
+            (self.path / f"halt-{rank}").touch(0o644)
         files.write(self.path / f"outcome-{rank}", result)
 
     def is_ending(self) -> bool:
@@ -119,11 +120,11 @@ class Attempt:
 
     def leave(self, rank: int) -> None:
         """Say that none of this node's processes is left."""
-        (self.path / f"left-{rank}").touch()
+        (self.path / f"left-{rank}").touch(0o644)
 
     def give_up_on(self, rank: int) -> None:
         """Say that a node has been silent for too long."""
-        (self.path / f"lost-{rank}").touch()
+        (self.path / f"lost-{rank}").touch(0o644)
 
     def _timing(self) -> Json:
         """When it started, and the longest that any of its nodes has run by its own stopwatch."""

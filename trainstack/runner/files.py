@@ -20,6 +20,7 @@ Json = Dict[str, Any]
 Found = TypeVar("Found")
 
 STALE_TRIES = 20
+SERVER_TICK = 0.02  # seconds; Linux advances the times of files every hundredth at least
 
 
 def scratch_name(path: Path) -> Path:
@@ -85,6 +86,16 @@ def refresh(path: Path) -> None:
             if path != path.parent:
                 refresh(path.parent)
                 os.close(os.open(path, os.O_RDONLY))
+
+
+def announce(folder: Path) -> None:
+    """Make sure that those who keep listing a folder see its last change, though no other may follow.
+
+    An NFS client keeps its listing while the folder's time stands, and two quick changes can get the same.
+    """
+    time.sleep(SERVER_TICK)
+    with contextlib.suppress(OSError):
+        os.utime(folder)
 
 
 def _fresh(path: Path, look: Callable[[Path], Found]) -> Found | None:

@@ -120,6 +120,8 @@ class RunFolder:
             with contextlib.suppress(OSError):  # on a full disk, the empty file must do
                 request.write_bytes(reason.encode(errors="replace"))
             request.replace(self.cancel_request)
+            if files.exists(self.path / "attempts"):
+                files.announce(self.path)
 
     def cancel_reason(self) -> str | None:
         reason = files.read_bytes(self.cancel_request)

@@ -101,7 +101,7 @@ class Node:
             self.log = Log([file, *self.host.mirrors()], self.redactor)
             self.job = Job(self.spec, self.host, self.attempt, self.log, self.redactor)
             with contextlib.suppress(OSError):
-                self.attempt.unkept(self.rank).touch()
+                self.attempt.unkept(self.rank).touch(0o644)
             threading.Thread(target=self.lookout.keep, args=(self.over,), daemon=True).start()
             threading.Thread(target=self._keep_saving, daemon=True).start()
             self._work()

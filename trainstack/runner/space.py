@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import Callable, TypeVar
 
+from . import files
+
 FULL = (errno.ENOSPC, errno.EDQUOT)
 RESERVE = 256 << 10  # holds the outcome, the verdict and the record
 PATIENCE = 300.0  # how long a node that has finished holds its machine for a disk that stays full
@@ -17,8 +19,8 @@ Result = TypeVar("Result")
 
 
 def reserve(path: Path) -> None:
-    with contextlib.suppress(OSError):
-        path.write_bytes(os.urandom(RESERVE))  # zeros would take no room where files are compressed
+    with contextlib.suppress(OSError), open(path, "wb", opener=files.closed) as file:
+        file.write(os.urandom(RESERVE))  # zeros would take no room where files are compressed
 
 
 def free(path: Path) -> None:

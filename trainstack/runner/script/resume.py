@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
+from .. import files
 from ..folder import RunFolder
 
 
@@ -30,4 +31,5 @@ def copy_checkpoints(name: str, folder: RunFolder) -> None:
         if not os.path.lexists(folder.checkpoints / path.name):
             path.rename(folder.checkpoints / path.name)
     shutil.rmtree(draft)
-    folder.resumed.touch()
+    folder.resumed.touch(0o644)
+    files.announce(folder.path)
