@@ -1,4 +1,4 @@
-"""Where each add-on's chart comes from, and with which values. tests/cluster/test_charts.py installs some."""
+"""Where each add-on's chart comes from, and with which values. tests/cluster/test_helm.py installs some."""
 
 import pytest
 import yaml
