@@ -72,6 +72,9 @@ def test_a_sweep_with_one_failure_is_reported_grown_and_mended(stack, repo):
 @pytest.mark.every_target
 @pytest.mark.long
 def test_dropping_a_live_trial_needs_consent_and_destroy_ends_them_all(stack, repo):
+    if stack.target == "kubernetes":  # the feeder too must comply
+        stack.kube.enforce("restricted")
+        stack.set({"kubernetes.pod.restricted": "true"})
     # On Batch, no limit means no feeder.
     stack.set(
         {"run.repo": repo.url, "sweep.env.N": "1,2,3", "sweep.parallel": 3 if stack.target == "batch" else 2}

@@ -203,7 +203,7 @@ class Api:
 def _refusal(error: DynamicApiError) -> Answer:
     """Only the API server's own answer has a reason: a proxy's 404 must not read as "no such run"."""
     with contextlib.suppress(ValueError, TypeError, KeyError):
-        status = json.loads(error.body)
+        status = json.loads(error.body or "")
         if status["kind"] == "Status":
             reason = "NotFound" if error.status == 404 else str(status.get("reason"))
             return Answer(error.status, None, reason, str(status["message"]))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 def variables(spare_home: Path) -> dict[str, str]:
     """Without them Python's getpass fails, and so torch; and tools cannot keep their settings and caches."""
-    found = {}
+    found: dict[str, str] = {}
     try:
         pwd.getpwuid(os.geteuid())
     except KeyError:
