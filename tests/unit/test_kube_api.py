@@ -46,8 +46,8 @@ def certificates(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tls")
     new = "req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
     for words in (
-        "-subj /CN=ca -addext basicConstraints=CA:TRUE -keyout ca.key -out ca.crt",
-        "-subj /CN=ca -addext basicConstraints=CA:TRUE -keyout other.key -out other.crt",
+        "-subj /CN=ca -addext basicConstraints=critical,CA:TRUE -keyout ca.key -out ca.crt",
+        "-subj /CN=ca -addext basicConstraints=critical,CA:TRUE -keyout other.key -out other.crt",
         "-subj /CN=api -addext subjectAltName=IP:127.0.0.1 -CA ca.crt -CAkey ca.key -keyout key -out crt",
     ):
         subprocess.run(["openssl", *new.split(), *words.split()], cwd=folder, check=True, capture_output=True)
