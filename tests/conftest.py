@@ -128,6 +128,12 @@ def slurm(tmp_path):
 
 
 @pytest.fixture
+def teammate(tmp_path, slurm):
+    """The other user's stack, in the same slurm.root."""
+    yield from _open(SlurmStack, tmp_path / "teammate", slurm)
+
+
+@pytest.fixture
 def stack(request):
     """A fresh project and stack: on `local` and Kubernetes, and with the mark `every_target` on the rest."""
     return request.getfixturevalue("cluster" if request.param == "kubernetes" else request.param)

@@ -51,9 +51,9 @@ class SlurmStack(Stack):
 
     def without_ssh(self):
         """As on the login node. Pulumi stays root, as its Python may be closed to the user."""
-        python = self.disk / "python"
+        python = self.runs.parents[1] / f"{self.user}-python"
         python.write_text(
-            f"#!/bin/sh\nexport HOME=~{self.user} PATH={os.defpath}\n"
+            f"#!/bin/sh\nexport HOME=~{self.user} PATH={os.defpath}:{PROGRAMS}/apptainer/bin\n"
             '[ "$(id -u)" = 0 ] || exec python3 "$@"\n'
             f'cd; exec setpriv --reuid={self.user} --regid={self.user} --init-groups python3 "$@"\n'
         )

@@ -1,9 +1,12 @@
-"""What the login node makes of Slurm's answers around a restart. The messages are Slurm 22.05's."""
+"""What is asked of Slurm, and what is made of its answers. The messages are Slurm 22.05's."""
+
+import os
 
 import pytest
 
 from trainstack.runner.hosts.slurm import login
-from trainstack.runner.hosts.slurm.squeue import SlurmError
+from trainstack.runner.hosts.slurm.squeue import SlurmError, environment
+from trainstack.targets.slurm.queue import SparedQueue
 
 NO_NODES = "allocation failure: Requested node configuration is not available"
 NO_CONTROLLER = "allocation failure: Unable to contact slurm controller (connect failure)"
@@ -33,3 +36,39 @@ def test_a_refusal_counts_only_once_the_nodes_have_reported(refusal):
 def test_an_outage_is_no_mistake_in_the_config(refusal):
     with pytest.raises(SlurmError, match="Unable to contact"):
         refusal("idle\n", SlurmError(NO_CONTROLLER))
+
+
+class Watched:
+    """A login node with one run, as a watcher sees it each second."""
+
+    def __init__(self):
+        self.now, self.asked, self.job = 0, [], {"state": "PENDING", "reason": "Priority"}
+        self.progress = {"state": "queued", "attempts": []}
+        self.queue = SparedQueue(lambda: self.now)
+
+    def _look(self, queue):
+        self.asked += [self.now] * queue
+        return [{"name": "a", "progress": self.progress, **({"job": self.job} if queue else {})}]
+
+    def second(self):
+        self.now += 1
+        return self.queue.runs(self._look)[0]
+
+
+def test_a_watcher_asks_slurm_ever_more_rarely_and_follows_the_folder_in_between():
+    watched = Watched()
+    assert [watched.second()["job"] for _ in range(130)] == [watched.job] * 130
+    assert watched.asked == [1, 3, 7, 15, 31, 61, 91, 121]
+    watched.progress = {"state": "running", "attempts": [{}]}
+    assert watched.second()["job"]["state"] == "RUNNING"
+    watched.progress = {"state": "succeeded", "attempts": [{}]}
+    assert watched.second()["progress"]["state"] == "succeeded"
+    assert len(watched.asked) == 8
+
+
+def test_the_users_own_slurm_variables_stay_unless_they_are_an_allocations(monkeypatch):
+    own = {"SLURM_CONF": "/site.conf", "SBATCH_ACCOUNT": "lab", "SLURM_HINT": "nomultithread"}
+    monkeypatch.setattr(os, "environ", own | {"SBATCH_WAIT": "1", "SQUEUE_STATES": "PD"})
+    assert environment() == own
+    monkeypatch.setattr(os, "environ", own | {"SLURM_JOB_ID": "1", "CUDA_VISIBLE_DEVICES": "3"})
+    assert environment().keys() == {"SLURM_CONF", "SBATCH_ACCOUNT"}

@@ -99,6 +99,11 @@ class Process:
     def is_srun(self) -> bool:
         return self._status.get("Name") == "srun"
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether it is an srun that may share what other steps have."""
+        return "--overlap" in self._words or b"SLURM_OVERLAP=" in self._environment
+
     def traps(self, number: int) -> bool:
         """Whether it is a shell that surely has a trap. With one for EXIT, bash catches every signal."""
         return self.is_shell and self.catches(number) and not self.catches(signal.SIGXFSZ)

@@ -36,6 +36,8 @@ class Job:
         self._warned: dict[str, shell.Failure] | None = {}  # by part; None once the script is being stopped
         self._stands_by = srun.starts_once(spec) and host.rank > 0  # only for the tasks of node 0's script
         self.ends_with_node_0 = self._stands_by or spec["framework"] == "ray"
+        on_every_node = bool(spec.get("slurm")) and spec["nodes"] > 1 and not srun.starts_once(spec)
+        self._may_wait_for_srun = on_every_node and host.rank == 0
         self.process: subprocess.Popen[bytes] | None = None
 
     def _warn(self, kind: str, text: str, about: str = "") -> None:
@@ -43,6 +45,8 @@ class Job:
 
     def unpack(self) -> None:
         self._marks.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if srun.starts_once(self._spec):
+            srun.kill_tasks()  # those that started too late to be stopped with the attempt before
         self._host.fetch_code()
         environment.unpack(None if self._stands_by else self._host.archive, self._root)
 
@@ -135,6 +139,13 @@ class Job:
         """Call it every few seconds, from any thread."""
         self._collector.collect()
         self.note_failures()
+        if self._may_wait_for_srun and srun.is_waiting():
+            self._may_wait_for_srun = False
+            self._warn(
+                "srun-waits",
+                "The script started on every node and calls srun, which waits for ever. "
+                "Kill the run, and set run.slurm.once to true.",
+            )
 
     def failure(self, code: int) -> Json:
         """The outcome of a script that has exited with this code."""

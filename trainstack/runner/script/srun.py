@@ -44,24 +44,40 @@ def _is_task(variables: dict[str, str]) -> bool:
     return here and other_step and ENTERED not in variables
 
 
-def _stop_tasks(deadline: float) -> None:
-    while time.monotonic() < deadline and (tops := table.trees(_is_task)):
-        ending = Stop(tops)
-        while ending.step() and time.monotonic() < deadline:
-            time.sleep(0.02)
+def kill_tasks() -> None:
     for top in table.trees(_is_task):
         for process in top.family():
             send(process.pid, SIGKILL)
 
 
+def _stop_tasks(deadline: float, script_gone: threading.Event) -> None:
+    """Until the script has gone, its srun may yet start some."""
+    while time.monotonic() < deadline:
+        last, tops = script_gone.is_set(), table.trees(_is_task)
+        if last and not tops:
+            return
+        ending = Stop(tops)
+        while ending.step() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        script_gone.wait(0.2)
+    kill_tasks()
+
+
 def stop(children: Children, grace: float, session: int | None) -> None:
     """Stops the script and this node's tasks. Their srun cannot do that: it answers SIGTERM with SIGKILL."""
-    stopper = threading.Thread(target=_stop_tasks, args=(time.monotonic() + grace,), daemon=True)
+    script_gone = threading.Event()
+    stopper = threading.Thread(target=_stop_tasks, args=(time.monotonic() + grace, script_gone), daemon=True)
 
     def begin() -> None:
         if stopper.ident is None:
             stopper.start()
 
     children.stop(grace, session, begin)
+    script_gone.set()
     begin()
     stopper.join()
+
+
+def is_waiting() -> bool:
+    """Whether a script that started on every node has an srun, which the runner's own step keeps waiting."""
+    return any(one.is_srun and not one.overlaps for top in table.snapshot() for one in top.family())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from ...errors import printable
 from ...model.spec import RunSpec
-from .options import FLAG, Options, gpus_in, seconds_of, tasks_per_node
+from .options import FLAG, Options, gpus_per_node, seconds_of, tasks_per_node
 from .scripts import Script
 
 # They only say what srun starts, so a script that calls it keeps them.
@@ -41,22 +41,13 @@ def _minutes(value: str) -> int | None:
     return None if seconds is None else math.ceil(seconds / 60)
 
 
-def _gpus_per_node(options: Mapping[str, str], spec: RunSpec) -> int:
-    counts = {name: gpus_in(f"gpu:{value}") for name, value in options.items() if value != "false"}
-    return (
-        gpus_in(options.get("gres", ""))
-        or counts.get("gpus-per-node", 0)
-        or math.ceil(counts.get("gpus", 0) / spec.nodes)
-    )
-
-
 def _applies(name: str, value: str, job: Mapping[str, str], spec: RunSpec) -> bool:
     """Whether the job has what this option asks for."""
     if name in ("mem", "time") and name in job:
         amount = _mebibytes if name == "mem" else _minutes
         return job[name] == value or amount(job[name]) == amount(value) is not None
     if name in ("gres", "gpus", "gpus-per-node") and re.fullmatch(r"(gpu:)?\d+", value):
-        return _gpus_per_node({name: value}, spec) == _gpus_per_node(job, spec)
+        return gpus_per_node({name: value}, spec) == gpus_per_node(job, spec)
     if name == "ntasks" and name not in job:
         return value == str(tasks_per_node(job, spec) * spec.nodes)
     return {"export": "ALL", "open-mode": "append", **job}.get(name) == value
@@ -66,7 +57,7 @@ def _setting(name: str, value: str, job: Mapping[str, str], spec: RunSpec) -> di
     """The keys of a run that say what this option does, with their values."""
     gpu = re.fullmatch(r"gpu(?::(\D[^:,]*))?(?::\d+)?", value if name == "gres" else f"gpu:{value}")
     if name in ("gres", "gpus", "gpus-per-node") and gpu:
-        return {"gpus": _gpus_per_node({name: value}, spec), **({"slurm.gpuType": gpu[1]} if gpu[1] else {})}
+        return {"gpus": gpus_per_node({name: value}, spec), **({"slurm.gpuType": gpu[1]} if gpu[1] else {})}
     if name == "cpus-per-task" and value.isdecimal():
         return {"cpu": int(value) * tasks_per_node(job, spec)}
     if name == "mem" and (size := _mebibytes(value)):

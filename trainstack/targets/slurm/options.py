@@ -61,6 +61,16 @@ def tasks_per_node(options: Mapping[str, str], spec: RunSpec) -> int:
     return max(1, counts.get("ntasks-per-node") or counts.get("ntasks-per-gpu", 0) * spec.gpus or spread)
 
 
+def gpus_per_node(options: Mapping[str, str], spec: RunSpec) -> int:
+    counts = {name: gpus_in(f"gpu:{value}") for name, value in options.items() if _is_set(value)}
+    return (
+        gpus_in(options.get("gres", ""))
+        or counts.get("gpus-per-node", 0)
+        or math.ceil(counts.get("gpus", 0) / spec.nodes)
+        or counts.get("gpus-per-task", 0) * tasks_per_node(options, spec)
+    )
+
+
 def seconds_of(limit: str | None) -> int | None:
     """From [days-][hours:]minutes:seconds. None for "infinite"."""
     match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit or "")

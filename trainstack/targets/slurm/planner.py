@@ -122,6 +122,11 @@ class SlurmPlanner(Planner):
         job = options.options_for(spec, wanted, options.seconds_of(limit), once)
         for warning in directives.unapplied(script, job, spec, request.key):
             self.findings.warn(warning)
+        if not once and (gpus := options.gpus_per_node(job, spec)) not in (0, spec.gpus):
+            self.findings.warn(
+                f"slurm.options asks for {gpus} GPU(s) on each node, while torchrun and Ray are told of "
+                f"{spec.gpus}. Set {request.key('gpus')} to {gpus}."
+            )
         slurm = SlurmSpec(
             options=options.as_arguments(job),
             cpus=math.ceil(spec.cpu),

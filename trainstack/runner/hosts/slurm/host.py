@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -101,10 +102,13 @@ def _requeue(folder: RunFolder) -> None:
         folder.end("failed", f"it was interrupted, and Slurm would not requeue it: {done.stderr.strip()}")
 
 
-def _cpus_per_node() -> int:
-    """What the job asked for on each node, or else the fewest that it has on any."""
+def _share_of_a_node() -> list[str]:
+    """The options that give a node's one runner what the job has for all its tasks there."""
     cpus, tasks = (_least(f"SLURM_{name}") for name in ("JOB_CPUS_PER_NODE", "TASKS_PER_NODE"))
-    return min(cpus, tasks * int(os.environ.get("SLURM_CPUS_PER_TASK", cpus)))
+    options = [f"--cpus-per-task={min(cpus, tasks * int(os.environ.get('SLURM_CPUS_PER_TASK', cpus)))}"]
+    if gpus := os.environ.get("SLURM_GPUS_PER_TASK"):  # a list like a100:1,h100:2
+        options.append("--gpus-per-node=" + re.sub(r"\d+(?=,|$)", lambda one: str(int(one[0]) * tasks), gpus))
+    return options
 
 
 def _least(variable: str) -> int:
@@ -115,7 +119,7 @@ def _least(variable: str) -> int:
 def _start_nodes(folder: RunFolder, spec: Json) -> str:
     """Returns, once they have ended, what was added to the runner's log."""
     options = [f"--ntasks={spec['nodes']}", "--ntasks-per-node=1", "--kill-on-bad-exit=0", "--wait=0"]
-    options.append(f"--cpus-per-task={_cpus_per_node()}")
+    options += _share_of_a_node()
     env = {name: value for name, value in os.environ.items() if name not in PER_TASK}
     if srun.starts_once(spec):
         env[srun.BATCH_VARIABLES] = srun.batch_variables()

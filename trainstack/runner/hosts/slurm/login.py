@@ -192,6 +192,7 @@ class Login:
             jobs = self._live_jobs(name)
             if files.read(folder.job) or (folder.attempts() and not jobs):
                 return
+            folder.runner_log.touch(0o644)  # Slurm would let the user's group write in it
             adopted = ({"id": job["id"], "user": os.getuid(), "cluster": job["cluster"]} for job in jobs)
             files.write(folder.job, next(adopted, None) or sbatch(options, script))
 
@@ -230,6 +231,7 @@ class Login:
         array.mkdir(mode=0o755)
         files.write(array / "trials.json", {"names": names})
         files.write_bytes(array / "runner.pyz", folders[0].runner.read_bytes())
+        (array / "slurm.log").touch(0o644)
         for index, folder in enumerate(folders):
             files.write(folder.job, {"array": array.name, "index": index}, flush=False)
         where = [f"--job-name={array.name}", f"--chdir={array}", "--output=slurm.log", "--error=slurm.log"]
