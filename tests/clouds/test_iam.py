@@ -1,6 +1,7 @@
 """The policies that the program declares allow what their holders do, and nothing beyond the platform."""
 
 import io
+import json
 
 import pytest
 from clouds import upstream_calls as upstream
@@ -8,6 +9,7 @@ from clouds.iam import Principal, calls, request_tags, resource_tags
 from clouds.own_calls import RecordingMoto, containers
 from support.batch import PLACE, BatchStack
 from support.graph import Graph, login_commands
+from werkzeug import Response
 
 from trainstack.aws.secrets import StackSecret
 from trainstack.model.location import Location
@@ -112,6 +114,10 @@ def test_nodes_teams_and_launchers_on_eks(aws, tmp_path, monkeypatch):
         if "prefix vision/" in " ".join(one.inputs["spec"].get("mountOptions", [])).replace("=", " ")
     )
     bucket = volume["csi"]["volumeAttributes"]["bucketName"]
+    assert "authenticationSource" not in volume["csi"]["volumeAttributes"]  # so the driver logs in as itself
+    Principal.of_pods(graph, "kube-system", "s3-csi-driver-sa").check(
+        upstream.mountpoint(bucket, "vision/"), NEVER
+    )
     accounts = [one.inputs["metadata"] for one in graph.all("ServiceAccount")]
     job = Principal.of_pods(
         graph, "vision", next(one["name"] for one in accounts if one["namespace"] == "vision")
@@ -169,6 +175,22 @@ def as_an_array(target, names, holder):
     return holder.arrays[array].children
 
 
+def without_own_quotas(intercept):
+    """As in an account that never changed a quota, where `doctor` goes on to ask for AWS's default."""
+    answers = {
+        "servicequotas:getservicequota": ({"__type": "NoSuchResourceException"}, 400),
+        "servicequotas:getawsdefaultservicequota": ({"Quota": {"QuotaName": "vCPUs", "Value": 1000}}, 200),
+    }
+
+    def answer(operation, body, forward):
+        if operation not in answers:
+            return intercept(operation, body, forward)
+        said, status = answers[operation]
+        return Response(json.dumps(said), status)
+
+    return answer
+
+
 def test_a_member_and_their_jobs_on_batch(aws, tmp_path, repo, monkeypatch):
     graph = Graph(tmp_path, BATCH)
     aws.requests.clear()  # those were the administrator's
@@ -189,6 +211,7 @@ def test_a_member_and_their_jobs_on_batch(aws, tmp_path, repo, monkeypatch):
     assert machine.cancelled() is None
     by_job = aws.take("job")
 
+    aws.intercept = without_own_quotas(aws.intercept)
     target = open_target(Location(target="batch", aws=PLACE))
     children = as_an_array(target, others, stack.holder)
     for command in (["logs", first], ["nodes"], ["doctor"], ["kill", first, "--yes"]):
@@ -215,10 +238,6 @@ def test_a_member_and_their_jobs_on_batch(aws, tmp_path, repo, monkeypatch):
     assert all(job.terminated for job in stack.holder.jobs.values())
     target.forget(first)  # the end of `purge`
 
-    quota = PLACE.arn("servicequotas", "ec2/L-DB2E81BA")  # for `doctor`
-    by_launcher += calls("servicequotas:GetServiceQuota", quota) + calls(
-        "servicequotas:GetAWSDefaultServiceQuota"
-    )
     datasets = upstream.mountpoint(PLACE.bucket, "")  # people and their scripts use the bucket as they like
     untagged = calls("batch:SubmitJob", PLACE.arn("batch", "job/new"))
     by_launcher += aws.take("launcher")

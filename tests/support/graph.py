@@ -12,6 +12,7 @@ from components.provision import provision
 from trainstack.config.load import load
 from trainstack.errors import Findings
 from trainstack.project import Project
+from trainstack.runs.receipt import Receipt
 from trainstack.runs.site import find_site
 
 
@@ -64,8 +65,8 @@ class Mocks(pulumi.runtime.Mocks):
 
 
 class Graph(MockMonitor):
-    def __init__(self, root, settings, earlier=None, secrets=None):
-        super().__init__(Mocks())
+    def __init__(self, root, settings, earlier=None, secrets=None, mocks=None):
+        super().__init__(mocks or Mocks())
         self.nodes, findings = {}, Findings()
         self.site = find_site(
             load({key: str(one) for key, one in settings.items()}, findings).config,
@@ -105,14 +106,26 @@ class Graph(MockMonitor):
         (node,) = (node for node in self.all(kind) if arn == mock_arn(kind, node.name))
         return node
 
-    def outlives(self, later, sooner):
-        """Whether `destroy` removes `sooner` first. A resource needs its parent, as it does its inputs."""
-        seen, left = set(), [sooner]
+    def needed_by(self, node):
+        """All that the engine makes before it. A resource needs its parent, as it does its inputs."""
+        seen, left = set(), [node]
         while left:
             for urn in (left.pop().needs & self.nodes.keys()) - seen:
                 seen.add(urn)
                 left.append(self.nodes[urn])
-        return any(self.nodes[urn] is later for urn in seen)
+        return [self.nodes[urn] for urn in seen]
+
+    def outlives(self, later, sooner):
+        """Whether `destroy` removes `sooner` first."""
+        return any(node is later for node in self.needed_by(sooner))
+
+    def receipt(self):
+        """What this update leaves for the next."""
+        site = self.site
+        made = Receipt(
+            owner=site.owner, scope=site.scope, location=site.location, ground=site.ground.to_data()
+        )
+        return Receipt.parse(str(made))
 
     def retained(self):
         return {node.kind.rpartition(":")[2] for node in self.nodes.values() if node.request.retainOnDelete}
