@@ -1,4 +1,4 @@
-"""A second Slurm cluster inside the bed, with accounting and a site's rules, for as long as a test needs it."""
+"""A second Slurm cluster inside the bed, with accounting and a site's rules, while a test needs it."""
 
 import contextlib
 import shutil
@@ -61,7 +61,7 @@ StorageHost=127.0.0.1
 def strict_cluster(bed: Cluster) -> Iterator[Path]:
     """Yields a slurm.conf of the bed's own cluster from which `--clusters=strict` reaches this one.
 
-    It forbids `--mem`, hides other users' jobs, and runs one job at a time for each user of the account `lab`.
+    It forbids `--mem`, hides other users' jobs, and runs one job at a time for each user of account `lab`.
     """
     own, login = FOLDER / "slurm.conf", FOLDER / "login.conf"
     with contextlib.ExitStack() as cleanup:

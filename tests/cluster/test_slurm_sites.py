@@ -83,7 +83,8 @@ def test_an_sbatch_script_runs_once_and_each_task_has_its_time_to_save(slurm, re
     slurm.set({"run.repo": repo.url, "run.nodes": 2, "run.gpus": 1, "run.cpu": 4, "run.retries": 1})
     said = slurm.up()
     assert "train.sh:3: `#SBATCH --gres=gpu:2` does not apply. Set run.gpus to 2." in said
-    assert "train.sh:2" not in said and "train.sh:4" not in said
+    assert "train.sh:2" not in said
+    assert "train.sh:4" not in said
     (name,) = slurm.states()
     slurm.await_starts(name, 4)
     assert [line.split()[0] for line in sorted(slurm.starts(name))] == TASKS

@@ -63,7 +63,11 @@ def test_a_runs_option_displaces_the_stacks(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "value", "said"),
-    [("nodes", "2", "run.nodes sets it"), ("nodes", "false", "run.nodes sets it"), ("gpus", "4", "run.gpus to 2")],
+    [
+        ("nodes", "2", "run.nodes sets it"),
+        ("nodes", "false", "run.nodes sets it"),
+        ("gpus", "4", "run.gpus to 2"),
+    ],
 )
 def test_options_that_contradict_the_run_are_named(tmp_path, name, value, said):
     assert said in advice(tmp_path, SLURM | {f"slurm.options.{name}": value}, command="true", nodes=2)
