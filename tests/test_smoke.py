@@ -98,3 +98,12 @@ def test_it_asks_names_what_fails_and_leaves_nothing_however_it_ends(local, monk
             until(lambda: not any(local.runs.iterdir()), "the watchdog")
         assert (list(local.runs.iterdir()), local.leftovers(name)) == ([], [])
     assert "has launched no run" in local.cli("status", code=2)
+
+
+@pytest.mark.bed
+def test_it_does_not_wait_for_a_machine_that_the_accounts_quota_forbids(batch):
+    batch.aws.quotas = {"L-DB2E81BA": 0}
+    batch.up()
+    *_, last = json.loads(batch.cli("doctor", "--smoke", "--yes", "--json", "--profile", "gpus", code=1))
+    assert last["fix"].endswith("--quota-code L-DB2E81BA --desired-value 4")
+    assert not batch.holder.jobs

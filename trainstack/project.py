@@ -11,10 +11,16 @@ import platformdirs
 
 from . import yamlfile
 from .errors import TrainstackError
-from .runner import files
+from .runner import files, sharing
 
 NO_PULUMI = "The Pulumi CLI is not on PATH. See https://www.pulumi.com/docs/install/"
 NO_PROJECT = "No project here or above. Enter one, give it with --project, or run `trainstack init DIR`."
+
+
+def own_folder(name: str) -> Path:
+    """A folder of the home for this Unix user alone, as several may share the home."""
+    home().mkdir(parents=True, exist_ok=True)
+    return sharing.own_folder(home(), name)
 
 
 def home() -> Path:

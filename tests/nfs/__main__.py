@@ -20,13 +20,12 @@ parser.add_argument(
     "--outages", nargs="*", choices=["stopped", "unreachable"], default=["stopped", "unreachable"]
 )
 parser.add_argument("--nfs", choices=["3", "4.1"], default="3")
-parser.add_argument("--source", type=Path, default=TESTS.parent, help="the checkout whose runner is tried")
 options = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as scratch:
     spec = make_spec(Path(scratch), command="true")[0].to_data()
     request = Path(scratch, "request.json")
-    request.write_text(json.dumps({**vars(options), "spec": spec}, default=str))
+    request.write_text(json.dumps({**vars(options), "spec": spec}))
     command = [sys.executable, "-S", str(Path(__file__).with_name("trials.py")), str(request)]
-    env = {"PYTHONPATH": f"{options.source.resolve() / 'trainstack'}:{TESTS.parent}"}
+    env = {"PYTHONPATH": f"{TESTS.parent / 'trainstack'}:{TESTS.parent}"}
     sys.exit(run_in_guest(command, env, options.nfs, 400 + 20 * options.starts + 10 * options.pause))

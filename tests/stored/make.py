@@ -53,7 +53,7 @@ def local_stack(tmp):
     stack.up()
     for name in stack.states():
         stack.wait(name, code=int("bad" in name))
-    state = json.loads(stack.run("pulumi", "stack", "export"))
+    state = json.loads(stack.run("pulumi", "stack", "export", "--show-secrets"))  # the receipt has a path
     for resource in state["deployment"]["resources"]:
         resource.pop("sourcePosition", None)
     paths = (path for pattern in KEPT for path in tmp.glob(pattern) if path.is_file())

@@ -93,7 +93,6 @@ class HeldJob(threading.Thread):
             "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{aws.url}/job-credentials",
         }
         env |= {"AWS_BATCH_JOB_ID": self.id, "TEST_FOLDER": str(self.holder.folder)}
-        env |= {"AWS_BATCH_JOB_ARRAY_INDEX": self.id.partition(":")[2]} if ":" in self.id else {}
         if nodes:
             env |= {
                 "AWS_BATCH_JOB_ID": f"{self.id}#{rank}",

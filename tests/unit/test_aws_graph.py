@@ -9,7 +9,6 @@ from werkzeug import Response
 
 from trainstack.aws.idle_cost import describe_platform
 from trainstack.errors import ConfigError, TrainstackError
-from trainstack.runs.receipt import Receipt
 from trainstack.targets.batch.layout import BatchLayout
 
 pytestmark = pytest.mark.long
@@ -27,16 +26,9 @@ def graph(tmp_path, aws, monkeypatch):
     return lambda settings, **options: Graph(tmp_path, settings, **options)
 
 
-def receipt(graph):
-    site = graph.site
-    return Receipt.parse(
-        str(Receipt(owner=site.owner, scope=site.scope, location=site.location, ground=site.ground.to_data()))
-    )
-
-
 def released(graph):
     """The receipt as 0.1.0 would have written it."""
-    stored = receipt(graph)
+    stored = graph.receipt()
     added = ("region", "release", "system_type", "system_zones", "driver_mounts")
     return stored.replace(ground={key: one for key, one in stored.ground.items() if key not in added})
 
@@ -150,7 +142,7 @@ def test_data_is_retained_and_the_next_life_finds_it(graph, aws, settings):
     aws.client("s3").create_bucket(Bucket=bucket)
     aws.client("s3").put_bucket_tagging(Bucket=bucket, Tagging={"TagSet": tags("Bucket")})
     assert (
-        graph(settings, earlier=receipt(first), secrets={"KEY": "canary-value"}).snapshot()
+        graph(settings, earlier=first.receipt(), secrets={"KEY": "canary-value"}).snapshot()
         == first.snapshot()
     )
 
@@ -170,7 +162,7 @@ def test_an_ordinary_edit_changes_only_what_updates_in_place(graph, tmp_path, se
         "instance_types: [m7i.xlarge]\ndisk_size: 300Gi\nmax_cpus: 8"
     )
     edits = {"profiles": settings["profiles"] + ",h100", "budget": "9", "aws.admins": ADA}
-    before, after = first.snapshot(), graph(settings | edits, earlier=receipt(first)).snapshot()
+    before, after = first.snapshot(), graph(settings | edits, earlier=first.receipt()).snapshot()
     changed = {first.nodes[urn].kind.rpartition(":")[2] for urn in before if before[urn] != after[urn]}
     assert changed == (
         {"LaunchTemplate", "ComputeEnvironment", "Parameter"}
@@ -178,9 +170,9 @@ def test_an_ordinary_edit_changes_only_what_updates_in_place(graph, tmp_path, se
         else {"NodePool", "EC2NodeClass", "ConfigMap"}
     )
     with pytest.raises(ConfigError, match="cannot move to another network"):
-        graph(settings | {"aws.zones": "us-east-1a,us-east-1b"}, earlier=receipt(first))
+        graph(settings | {"aws.zones": "us-east-1a,us-east-1b"}, earlier=first.receipt())
     with pytest.raises(TrainstackError, match="`pulumi destroy` first"):
-        graph(settings | {"aws.name": "another"}, earlier=receipt(first))
+        graph(settings | {"aws.name": "another"}, earlier=first.receipt())
 
 
 def test_a_gpu_profile_has_a_queue_whose_machines_are_together(graph):
@@ -194,7 +186,7 @@ def test_a_gpu_profile_has_a_queue_whose_machines_are_together(graph):
     alone, together = (layout.job(place, layout.profiles["gpus"], 3, False, "s", nodes) for nodes in (1, 2))
     assert alone.queue == found.one("JobQueue", "gpus").inputs["name"]
     assert together.queue == found.one("JobQueue", "gpus.nodes").inputs["name"]
-    moved = graph(BATCH, earlier=receipt(found)).site.offer.provides()
+    moved = graph(BATCH, earlier=found.receipt()).site.offer.provides()
     assert (set(alone.needs) <= moved, set(together.needs) <= moved) == (True, False)
 
 
@@ -205,7 +197,7 @@ def test_an_upgrade_of_eks_takes_its_nodes_and_add_ons_along(graph, aws):
     aws.intercept = lambda operation, _, forward: running if operation == "eks:trainstack-lab" else forward()
     same = graph(EKS | {"aws.eksVersion": "1.35"}, earlier=released(first))
     assert not any("addonVersion" in one.inputs for one in same.all("Addon"))
-    later = graph(EKS | {"aws.eksVersion": "1.36"}, earlier=receipt(first))
+    later = graph(EKS | {"aws.eksVersion": "1.36"}, earlier=first.receipt())
     assert later.one("Cluster").inputs["version"] == later.one("NodeGroup").inputs["version"] == "1.36"
     assert {one.inputs["addonVersion"] for one in later.all("Addon")} == {"v1.36.1-eksbuild.1"}
     for version, said in {
@@ -214,7 +206,7 @@ def test_an_upgrade_of_eks_takes_its_nodes_and_add_ons_along(graph, aws):
         "1.99": "no such release",
     }.items():
         with pytest.raises(ConfigError, match=said):
-            graph(EKS | {"aws.eksVersion": version}, earlier=receipt(first))
+            graph(EKS | {"aws.eksVersion": version}, earlier=first.receipt())
 
 
 def test_existing_subnets_are_used_and_checked(graph, aws):

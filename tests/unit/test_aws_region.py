@@ -76,6 +76,18 @@ def test_zones_that_lack_a_profiles_machine_are_named(preview):
         preview(BATCH | {"profiles": "a100-80", "aws.zones": lacking})
 
 
+def test_runs_of_several_nodes_go_to_the_zone_that_was_chosen(preview):
+    settings = BATCH | {"profiles": "gpus,a100-80"}
+    region = preview(settings)[0].region
+    having = region.zones_of("p4de.24xlarge")
+    zone = next(one for one in region.zones_of("g6.xlarge") if one not in having)
+    site, said = preview(settings | {"batch.multiNodeZone": zone})
+    assert site.offer.multi_node_zones == {"gpus": zone, "a100-80": having[0]}
+    assert f"no machine for a100-80 in {zone}" in said
+    with pytest.raises(ConfigError, match="not one of the platform's zones"):
+        preview(settings | {"batch.multiNodeZone": "eu-west-1a"})
+
+
 def test_batch_keeps_within_the_queues_that_other_platforms_leave(preview, aws):
     provision(aws)
     client = aws.client("batch")

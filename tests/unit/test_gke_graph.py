@@ -15,20 +15,12 @@ from trainstack.errors import ConfigError, Findings, TrainstackError
 from trainstack.gcp.ground import SERVICES
 from trainstack.model.location import Location
 from trainstack.project import Project
-from trainstack.runs.receipt import Receipt
 from trainstack.runs.site import find_site
 from trainstack.targets import open_target
 
 pytestmark = pytest.mark.long
 
 GKE = {"target": "kubernetes", "kubernetes.cluster": "gke", "gcp.project": "lab-1", "gcp.name": "lab"}
-
-
-def receipt(graph):
-    site = graph.site
-    return Receipt.parse(
-        str(Receipt(owner=site.owner, scope=site.scope, location=site.location, ground=site.ground.to_data()))
-    )
 
 
 def test_pools_scale_from_zero_and_outlive_the_platform(google_project, tmp_path):
@@ -87,7 +79,7 @@ def test_data_is_retained_and_found_again_and_an_edit_replaces_nothing(google_pr
     }
     google_project["/instances"] = {"instances": [server, server | labels]}
     google_project |= {f"/b/{first.one('Bucket').inputs['name']}": labels, "/networks/trainstack-lab": {}}
-    edited = Graph(tmp_path, GKE | {"profiles": "gpus,a100"}, receipt(first), {"KEY": "canary-value"})
+    edited = Graph(tmp_path, GKE | {"profiles": "gpus,a100"}, first.receipt(), {"KEY": "canary-value"})
     assert first.snapshot().items() < edited.snapshot().items()
 
     second = Graph(tmp_path, GKE)

@@ -1,7 +1,9 @@
 """Real local runs that share one machine's GPUs. nvidia-smi is a stand-in; see support.gpus."""
 
+import contextlib
 import time
 
+import psutil
 import pytest
 from support.gpus import MISMATCH, Smi, uuid
 from support.runs import advice, make_spec
@@ -79,11 +81,11 @@ def test_gpus_are_free_once_the_last_process_is_gone_however_it_ends(machine):
         machine.waits(name, "behind a")
     machine.target.cancel("killed", "not needed")
     runner = str(machine.target.folder("a").runner)
-    for process in (
-        *machine.processes("crashed"),
-        *(one for one in machine.processes("a") if runner in one.cmdline()),
-    ):
-        process.kill()
+    for name in ("crashed", "a"):
+        for process in machine.processes(name):
+            with contextlib.suppress(psutil.NoSuchProcess):  # the script's `sleep`, or nvidia-smi
+                if name == "crashed" or runner in process.cmdline():
+                    process.kill()
     time.sleep(1)
     machine.waits("last", "behind a")  # its script lives on
     assert [machine.target.observe(name).state for name in ("killed", "crashed")] == ["cancelled", "lost"]

@@ -153,7 +153,6 @@ NONE = (200, {"items": []})
     ("answers", "own", "code"),
     [
         ([dead(137)], None, EXIT_RESTART),
-        ([dead(255, "Unknown")], None, EXIT_RESTART),
         ([dead(137, "OOMKilled")], None, 1),
         ([NONE, dead(137, "OOMKilled")], EXIT_RESTART, 1),
         ([dead(137, "OOMKilled", deletionTimestamp="then")], 0, 0),

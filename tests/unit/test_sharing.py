@@ -10,11 +10,13 @@ from pathlib import Path
 import pytest
 from support.runs import make_spec
 
+from trainstack.code.stage import staging_folder
 from trainstack.errors import TrainstackError
 from trainstack.model.location import Location
 from trainstack.runner import sharing
 from trainstack.runner.folder import RunFolder
 from trainstack.runner.hosts import base
+from trainstack.runs import latest
 from trainstack.targets import open_target
 
 ANN, BOB, TEAM = 61001, 61002, 61000
@@ -84,6 +86,17 @@ def test_teammates_launch_beside_each_other_and_cannot_change_what_the_other_run
         assert [run.name for run in target.runs(str(BOB))] == ["bob"]
     with acting_as(BOB), pytest.raises(PermissionError):
         folder.rename(folder.with_name("moved"))
+
+
+def test_each_user_of_a_home_stages_code_and_has_a_last_launch(root, monkeypatch):
+    monkeypatch.setenv("TRAINSTACK_HOME", str(root))
+    for uid in (ANN, BOB):
+        with acting_as(uid):
+            assert staging_folder().stat().st_uid == uid
+            latest.remember(None, f"run-of-{uid}")
+    for uid in (ANN, BOB):
+        with acting_as(uid):
+            assert latest.recall(None)[0] == f"run-of-{uid}"
 
 
 def test_a_closed_run_fails_no_other_users_listing_and_ones_own_is_never_passed_over(team, capsys):

@@ -60,7 +60,7 @@ def _check_step(wanted: str, running: str | None, findings: Findings) -> None:
 def _check_support(described: Json, findings: Findings) -> bool:
     """Warns from four months before the price rises, and tells whether it has risen."""
     version, end = described["clusterVersion"], described["endOfStandardSupportDate"]
-    left = end - datetime.datetime.now(datetime.UTC)
+    left: datetime.timedelta = end - datetime.datetime.now(datetime.UTC)
     over = left < datetime.timedelta(0)
     if left < NOTICE:
         findings.warn(

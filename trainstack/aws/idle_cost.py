@@ -2,14 +2,14 @@
 
 from ..hardware.instances import catalogue
 from ..model.location import AwsPlace
-from .ground import Ground
+from .ground import SYSTEM_TYPES, Ground
 
 HOURS = 730
 CONTROL_PLANE = 0.10  # dollars an hour
 EXTENDED_SUPPORT = 0.60  # in place of that
 NAT_GATEWAY = 0.045 + 0.005  # with its address
 DISK = 0.08  # dollars a GB and month
-SYSTEM_NODE = "m6i.large"
+SYSTEM_NODE = SYSTEM_TYPES[0]
 SYSTEM_NODES = 2  # Karpenter's two replicas need a node each
 SYSTEM_DISK = 20
 

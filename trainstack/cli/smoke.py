@@ -16,6 +16,7 @@ from ..model.traits import traits_of
 from ..model.units import show_seconds
 from ..runner.script.shell import tolerant
 from ..runs import direct, watch
+from ..runs.rentable import examine_quotas
 from ..runs.session import Session
 from ..targets import Target
 from ..targets.checks import Check, check
@@ -118,6 +119,9 @@ def smoke_test(client: Client, settings: Mapping[str, str], wait: int, yes: bool
     """If it is interrupted or killed before the job is gone, a process of its own goes on removing that."""
     job = _prepare(client.session(), settings, wait)
     target, name = job.site.target, job.spec.name
+    asked = RunConfig(profile=job.spec.profile, nodes=job.spec.nodes, spot=job.spec.spot, gpus=job.spec.gpus)
+    if too_low := [one for one in examine_quotas(job.site, [asked]) if one.result == "failed"]:
+        return too_low
     terminal.say(describe_cost(job.spec, wait))
     if not (yes or sys.stdin.isatty()):
         raise TrainstackError("There is no terminal to ask in, so nothing was run. Pass --yes to run it.")

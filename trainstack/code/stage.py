@@ -11,7 +11,7 @@ from pathlib import Path
 from ..errors import InvalidError
 from ..model.identity import digest
 from ..model.spec import CodeSpec
-from ..project import home
+from ..project import own_folder
 from ..runner import files
 from . import archive, remote, snapshot
 from .git import Git, GitError
@@ -52,8 +52,7 @@ def _find(repo: str, ref: str | None, base: Path) -> Source:
 
 def staging_folder() -> Path:
     """Holds copies only: a launch takes its archive to the target."""
-    folder = home() / "staging"
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    folder = own_folder("staging")
     for path in folder.iterdir():
         with contextlib.suppress(OSError):
             if path.stat().st_mtime < time.time() - KEEP_STAGED:

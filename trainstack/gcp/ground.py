@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Sequence
 
-from ..errors import Findings, ForbiddenError
+from ..errors import Findings, ForbiddenError, TrainstackError
 from ..hardware.gke import MACHINES
 from ..hardware.profile import Profile
 from ..model.location import GcpPlace
@@ -69,7 +69,11 @@ def _zones_with(machine: str, place: GcpPlace) -> tuple[str, ...]:
 
 def _project_number(place: GcpPlace) -> str:
     found = google.get(f"https://cloudresourcemanager.googleapis.com/v1/projects/{place.project}")
-    return str((found or {})["projectNumber"])
+    if found is None:
+        raise TrainstackError(
+            f"gcp.project: Google has no project {place.project}. Give its id."
+        )
+    return str(found["projectNumber"])
 
 
 def _first_look(place: GcpPlace, findings: Findings) -> GcpGround:

@@ -77,7 +77,7 @@ class SlurmSpec(Stored, frozen=True):
     python: str
     container: str | None
     once: bool = False  # the script starts on the first node only, and its own srun starts the tasks
-    omitted: tuple[str, ...] = ()  # those of sbatch.ALWAYS that the user has left out
+    omitted: tuple[str, ...] = ()  # the options that the user has left out
 
 
 class TrialSpec(Stored, frozen=True):

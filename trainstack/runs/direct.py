@@ -12,7 +12,7 @@ from ..errors import Findings, TrainstackError
 from ..model.identity import digest, local_user, slug
 from ..model.location import Location
 from ..model.spec import RunSpec, Status
-from ..project import Project, home
+from ..project import Project, home, own_folder
 from ..targets.planner import planner_for
 from . import cost, latest
 from .receipt import Receipt
@@ -82,8 +82,7 @@ def _within_budget(site: Site, spec: RunSpec) -> Iterator[None]:
     """Under a cap, launches from this machine take turns, so that each counts those before it."""
     with contextlib.ExitStack() as held:
         if site.caps:
-            home().mkdir(parents=True, exist_ok=True)
-            fcntl.flock(held.enter_context((home() / "budget.lock").open("a")), fcntl.LOCK_EX)
+            fcntl.flock(held.enter_context((own_folder("latest") / "budget.lock").open("a")), fcntl.LOCK_EX)
             findings = Findings()
             cost.check_caps(site.caps, [spec], site.target.runs(site.scope), findings)
             findings.raise_problems()

@@ -5,23 +5,23 @@ import time
 from pathlib import Path
 
 from ..model.identity import digest
-from ..project import home
+from ..project import home, own_folder
 from ..runner import files
 from .stack_file import StackFile
 
 
 def _path(stack: StackFile | None) -> Path:
-    return home() / "latest" / f"{digest(stack and (str(stack.project.root), stack.stack), length=16)}.json"
+    name = digest(stack and (str(stack.project.root), stack.stack), length=16)
+    return own_folder("latest") / f"{name}.json"
 
 
 def remember(stack: StackFile | None, name: str) -> None:
     with contextlib.suppress(OSError):  # the run is launched, and its name has been given
-        _path(stack).parent.mkdir(parents=True, exist_ok=True)
         files.write(_path(stack), {"name": name, "time": time.time()}, flush=False)
 
 
 def recall(stack: StackFile | None) -> tuple[str | None, float]:
     with contextlib.suppress(OSError, ValueError):
-        if found := files.read(_path(stack)):
+        if found := any(home().glob("latest*")) and files.read(_path(stack)):  # looking makes no folder
             return found["name"], found["time"]
     return None, 0

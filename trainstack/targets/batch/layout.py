@@ -63,11 +63,8 @@ class BatchLayout(Offer, frozen=True, kw_only=True):
         self, place: AwsPlace, profile: Profile, cpu: float, spot: bool, stack_scope: str, nodes: int = 1
     ) -> JobSpec:
         """Batch does not count Neuron devices, so such a job takes all of its machine's vCPUs."""
-        machine, queue, needs = (
-            profile.machines[0],
-            queue_name(place, profile.name, spot),
-            [self.needs(profile.name)],
-        )
+        machine = profile.machines[0]
+        queue, needs = queue_name(place, profile.name, spot), [self.needs(profile.name)]
         if nodes > 1 and profile.name in self.multi_node_zones:
             queue = multi_node_queue(place, profile.name)
             needs.append(self._needs_for_nodes(profile.name))

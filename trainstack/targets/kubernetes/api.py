@@ -127,9 +127,8 @@ class Api:
         """None stands for the one refusal that the caller expects."""
         answer = self._ask(method, path, body, **options)
         for pause in CONFLICT_PAUSES:
-            if (
-                answer.reason == "Conflict"
-            ):  # as when two creations update one ResourceQuota; nothing was done
+            # As when two creations update one ResourceQuota. Nothing was done.
+            if answer.reason == "Conflict":
                 time.sleep(pause)
                 answer = self._ask(method, path, body, **options)
         if answer.status == 200 or answer.reason == expect:

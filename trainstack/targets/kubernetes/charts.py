@@ -104,5 +104,5 @@ def _source(pinned: Chart, given: ChartConfig) -> Chart:
 def chart_for(addon: str, settings: KubernetesConfig, namespaces: Sequence[str]) -> Chart:
     """`namespaces` are those that the platform serves."""
     given = next((one for name, one in settings.charts.items() if name == addon), ChartConfig())
-    values = _merged(_values(addon, settings, namespaces), given.values)
+    values = _merged(_values(addon, settings, namespaces), dict(given.values))
     return replace(_source(CHARTS[addon], given), values=values)

@@ -222,7 +222,7 @@ def runtime(spec: RunSpec) -> Json:
         {"action": "Count", "onExitCodes": {"containerName": CONTAINER, "operator": "In", "values": again}},
         {
             "action": "Ignore",
-            "onExitCodes": {"containerName": CONTAINER, "operator": "In", "values": [*KILLED]},
+            "onExitCodes": {"containerName": CONTAINER, "operator": "In", "values": [KILLED]},
         },
         {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": again}},
     ]

@@ -14,7 +14,8 @@ from ...files import Json
 from ..base import complain
 from .api import call
 
-KILLED = (137, 255)  # by SIGKILL; and containerd's code for a container that it lost, as in a reboot
+# By SIGKILL. Not 255, which an image for another processor can exit with: no runner would end that loop.
+KILLED = 137
 
 
 def _ends(pods: str, run: str) -> list[Json]:
@@ -32,7 +33,7 @@ def _ends(pods: str, run: str) -> list[Json]:
         for container in pod["status"].get("containerStatuses", [])
         if container["name"] == "node"
     )
-    return [end for end in ends if end.get("exitCode") in KILLED]
+    return [end for end in ends if end.get("exitCode") == KILLED]
 
 
 def _code_after(ends: list[Json]) -> int:
@@ -51,4 +52,4 @@ def run_after_others(pods: str, run: str, take_part: Callable[[], int]) -> int:
     code = take_part()
     if code == EXIT_RESTART:  # which would delete the dead pod, perhaps before its replacement has a node
         return _code_after(_ends(pods, run))
-    return 1 if code in KILLED else code  # a script's own code must not read as a kill
+    return 1 if code == KILLED else code  # a script's own code must not read as a kill

@@ -193,8 +193,8 @@ class Login:
             if files.read(folder.job) or (folder.attempts() and not jobs):
                 return
             folder.runner_log.touch(0o644)  # Slurm would let the user's group write in it
-            adopted = ({"id": job["id"], "user": os.getuid(), "cluster": job["cluster"]} for job in jobs)
-            files.write(folder.job, next(adopted, None) or sbatch(options, script))
+            adopted = [{"id": job["id"], "user": os.getuid(), "cluster": job["cluster"]} for job in jobs]
+            files.write(folder.job, adopted[0] if adopted else sbatch(options, script))
 
     def submit_arrays(
         self, sweep: str, groups: list[Json], under_way: list[str], parallel: int | None
