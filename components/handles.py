@@ -35,6 +35,8 @@ class RunHandle(pulumi.dynamic.Resource, module="trainstack", name="Run"):
         props = _properties("run", launch.receipt.name, site) | {"scope": site.scope}
         if launch.spec:
             props["spec"] = launch.spec.to_json()
+        if launch.new_limits:
+            props["newLimits"] = True
         if launch.archive:
             props["archive"] = str(launch.archive)
         if secrets:

@@ -15,6 +15,7 @@ from trainstack.errors import Findings, TrainstackError
 from trainstack.model.identity import SWEEP, digest
 from trainstack.project import Project
 from trainstack.runs.estimates import describe_launch, describe_trials
+from trainstack.runs.limits import describe_limits
 from trainstack.runs.plan import SOLE_LAUNCH, Plan, plan
 from trainstack.runs.receipt import Note, Receipt
 from trainstack.runs.site import Site, find_site
@@ -116,7 +117,7 @@ def declare(
         before = before.replace(offer=site.offer.to_data() if site.offer else None)
         _begin(site, planned, before, earlier)
 
-    secrets = {name: pulumi.Output.secret(value) for name, value in loaded.config.secrets.items()}
+    secrets = {name: pulumi.Output.secret(value) for name, value in loaded.config.runner_secrets.items()}
     platform = provision(site, secrets, surveys, own)
     opts = pulumi.ResourceOptions(providers=[own, *platform.providers])
     handle = StackHandle("runs", site, pulumi.ResourceOptions(provider=own, depends_on=platform.resources))
@@ -161,6 +162,8 @@ def _begin(site: Site, planned: Plan, before: Note, stored: Receipt | None) -> N
         pulumi.log.info(idle)
     for spec in launched:
         pulumi.log.info(describe_launch(spec))
+    for spec in (one.spec for one in planned.launches if one.new_limits and one.spec):
+        pulumi.log.info(f"Will change a limit, and restart nothing: {describe_limits(spec, site.target)}")
     if trials:
         pulumi.log.info(describe_trials(trials, planned.sweep.total))
     if pulumi.runtime.is_dry_run():

@@ -8,6 +8,7 @@ from hypothesis import settings
 from support.aws import Moto
 from support.batch import BatchStack
 from support.kube import Kube
+from support.receiver import Receiver
 from support.repos import Repo
 from support.runner import Bench
 from support.slurm import SlurmStack
@@ -88,6 +89,12 @@ def sealed(tmp_path, monkeypatch):
 @pytest.fixture
 def repo(tmp_path):
     return Repo(tmp_path / "repo")
+
+
+@pytest.fixture
+def receiver():
+    with contextlib.closing(Receiver()) as server:
+        yield server
 
 
 @pytest.fixture

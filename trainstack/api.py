@@ -18,7 +18,7 @@ from .runs.session import Session
 
 __all__ = ["Client", "Run", "RunStatus", "TrainstackError"]
 
-DURATIONS = ("timeout", "grace")
+DURATIONS = ("timeout", "grace", "startTimeout", "start_timeout", "stall.after", "idle.after")
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,8 @@ class RunStatus:
     warnings: list[dict[str, str]]
     settings: dict[str, str]
     left: dict[str, dict[str, Any]]
+    health: dict[str, Any]
+    attention: list[str]
 
 
 def _unseen(text: str, since: float) -> None:
@@ -140,6 +142,16 @@ class Run:
                 )
             return store.fetch(found, os.fspath(to), force)
 
+    def extend(
+        self, timeout: str | float | timedelta | None = None, budget: str | float | None = None
+    ) -> None:
+        """Sets a live run's limits, each a total over all its attempts. One that is None stays as it is."""
+        from .runs.extend import extend
+
+        given = {"timeout": timeout, "budget": budget}
+        texts = {name: str(_setting(name, one)) for name, one in given.items() if one is not None}
+        extend(self._session, self.look(), texts)
+
     def kill(self) -> None:
         """Stops it, and returns when its processes are gone. A run that has ended keeps its result."""
         self._session.stop([self.look()])
@@ -149,7 +161,9 @@ def _setting(key: str, value: object) -> object:
     """A Python value as the text, list or mapping that a stack's file would have."""
     if isinstance(value, Mapping):
         return {
-            str(name): _setting(key, one) for name, one in value.items() if one is not None or key == "params"
+            str(name): _setting(f"{key}.{name}", one)
+            for name, one in value.items()
+            if one is not None or key == "params"
         }
     if isinstance(value, list | tuple) and key.partition(".")[0] != "params":
         return [_setting(key, one) for one in value]

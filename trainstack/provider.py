@@ -3,7 +3,7 @@
 Stack state names this module and class, so neither may ever move. It holds no state, and its
 properties are versioned text. Its resources are of five kinds:
 
-- "run" stages a run, and starts it unless that takes a TrainJob.
+- "run" stages a run, and starts it unless that takes a TrainJob. An update changes its limits.
 - "sweep" is all the trials of one. What an update has to do for them comes in a file.
 - "secret" keeps a stack's secrets in AWS, where Batch jobs get them.
 - "submission" records that Pulumi has created the run's TrainJob.
@@ -136,14 +136,19 @@ class Provider(dynamic.ResourceProvider):
         replaces = [key for key in differs if differs[key]]
         changed = (
             rotated
-            or bool(_news.get("work"))
+            or bool(_news.get("work") or _news.get("newLimits"))
             or old != new
             or _olds.get("namespaces") != _news.get("namespaces")
         )
         return dynamic.DiffResult(bool(replaces) or changed, replaces, delete_before_replace=True)
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
-        """A secret or sweep has changed, the place has another name, or a platform serves other teams."""
+        """A secret, a sweep or a run's limits have changed, or the place's name, or a platform's teams."""
+        if _news.get("newLimits"):
+            from .runs.limits import set_limits
+
+            with _plain_errors():
+                set_limits(RunSpec.from_json(_news["spec"]), open_target(_location(_news)))
         if _news["kind"] in ("secret", "sweep"):
             return dynamic.UpdateResult(self.create(_news).outs)
         return dynamic.UpdateResult(_outputs(_news | {"opened": _olds.get("opened")}))
@@ -172,3 +177,4 @@ class Provider(dynamic.ResourceProvider):
             else:
                 _check_no_guests(_props)
                 target.release_all(run for run in target.runs(scope=_props["name"]) if not run.released)
+                target.close_for_runs(_props["name"])

@@ -7,6 +7,7 @@ import os
 import subprocess
 
 QUERY = "--query-gpu=index,uuid,memory.used,memory.total --format=csv,noheader,nounits"
+USE_QUERY = QUERY.replace("uuid,", "uuid,utilization.gpu,")
 MISMATCH = "Failed to initialize NVML: Driver/library version mismatch"
 LIBRARY = r"""
 #include <stdlib.h>
@@ -40,7 +41,11 @@ class Smi:
         folder.mkdir(parents=True, exist_ok=True)
         self._answer = folder / "answer"
         program = folder / "nvidia-smi"
-        program.write_text(f'#!/bin/sh\n[ "$*" = "{QUERY}" ] || exit 2\ncat "{self._answer}"\n')
+        self._use = folder / "use"
+        program.write_text(
+            f'#!/bin/sh\n[ "$*" != "{USE_QUERY}" ] || exec cat "{self._use}"\n'
+            f'[ "$*" = "{QUERY}" ] || exit 2\ncat "{self._answer}"\n'
+        )
         program.chmod(0o755)
         monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
@@ -52,3 +57,9 @@ class Smi:
     def has(self, *used):
         """A card of 24,564 MiB for each amount in use."""
         self.says("".join(f"{number}, {uuid(number)}, {one}, 24564\n" for number, one in enumerate(used)))
+
+    def works_at(self, *percents):
+        """Each card's use. Each has 1,000 MiB filled."""
+        rows = (f"{number}, {uuid(number)}, {one}, 1000, 24564\n" for number, one in enumerate(percents))
+        self._use.with_suffix(".new").write_text("".join(rows))
+        self._use.with_suffix(".new").replace(self._use)

@@ -88,6 +88,14 @@ def test_a_node_that_bills_without_offering_gpus_is_named(gpus, cause):
     [
         ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.", "cuda-out-of-memory"),
         ("[rank1]: RuntimeError: CUDA error: out of memory", "cuda-out-of-memory"),
+        ("include/alloc.h:228 NCCL WARN Cuda failure 2 'out of memory'", "cuda-out-of-memory"),
+        ("Failed to CUDA calloc 536870912 bytes", "cuda-out-of-memory"),
+        ("RuntimeError: Triton Error [CUDA]: out of memory", "cuda-out-of-memory"),
+        (
+            "OutOfMemoryError: Out of memory allocating 8,000 bytes (allocated so far: 0)",
+            "cuda-out-of-memory",
+        ),
+        ("RuntimeError: MPS backend out of memory (MPS allocated: 9.02 GB", "cuda-out-of-memory"),
         (
             "ERROR: Unexpected bus error. This might be caused by insufficient shared memory (shm).",
             "shared-memory",

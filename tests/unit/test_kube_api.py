@@ -163,4 +163,6 @@ NONE = (200, {"items": []})
 )
 def test_what_a_runner_exits_with_after_another_was_killed(server, answers, own, code):
     server.answers, parts = answers, [] if own is None else [own]
-    assert (killed.run_after_others("/pods", "run", parts.pop), parts) == (code, [])
+    told = []
+    assert (killed.run_after_others("/pods", "run", parts.pop, lambda: told.append(1)), parts) == (code, [])
+    assert bool(told) == (code == 1 and own != 137)

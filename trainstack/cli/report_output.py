@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..errors import TrainstackError
 from ..report.formats import as_csv, as_html, cell
-from ..report.table import Report
+from ..report.table import USAGE, Report
 from ..runs.session import Session
 from ..targets.buckets import bucket_of
 from .terminal import print_field, say, table
@@ -70,7 +70,8 @@ def print_report(report: Report) -> None:
                 *report.settings,
                 "cost",
                 "per_dollar",
-                *reversed(shown),
+                *(column for column in reversed(shown) if column not in USAGE),
+                *USAGE,
             ]
         )
         room = shutil.get_terminal_size().columns + 2

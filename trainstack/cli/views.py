@@ -14,8 +14,9 @@ from ..runner.script.arguments import templates
 from ..runner.written import show_size
 from ..runs.advice import next_step
 from ..runs.cost import seconds_run, spent
-from ..runs.outcome import progress, warnings_of
+from ..runs.outcome import attention, progress, warnings_of
 from ..runs.session import trials_in
+from .health_views import health_fields
 from .terminal import dollars, print_field, say, table
 
 MOST_METRICS = 40  # that `status` prints
@@ -42,6 +43,17 @@ def _total(runs: Sequence[Status]) -> float | None:
     return None if None in costs else sum(filter(None, costs))
 
 
+def _marked_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], runs: Sequence[Sequence[Status]]
+) -> None:
+    """With a last column for those that need a look, if any does. `runs` has each row's."""
+    reasons = [",".join(dict.fromkeys(word for run in own for word in attention(run))) for own in runs]
+    if any(reasons):
+        header = (*header, "LOOK")
+        rows = [(*row, why and f"! {why}") for row, why in zip(rows, reasons, strict=True)]
+    table(header, rows)
+
+
 def print_runs(runs: Sequence[Status]) -> None:
     """A sweep is one row, with its progress below the table."""
     groups: dict[str, list[Status]] = {}
@@ -61,16 +73,15 @@ def print_runs(runs: Sequence[Status]) -> None:
         )
         for name, own in groups.items()
     ]
-    table(("NAME", "STATE", "OWNER", "PROFILE", "AGE", "COST"), rows)
+    shown = [sweeps.get(name, own) for name, own in groups.items()]
+    _marked_table(("NAME", "STATE", "OWNER", "PROFILE", "AGE", "COST"), rows, shown)
     if sweeps:
         print("".join(f"\n{name}: {progress(trials)}" for name, trials in sweeps.items()))
 
 
 def print_trials(trials: Sequence[Status]) -> None:
-    table(
-        ("NAME", "STATE", "COST", "AXES"),
-        [(run.name, run.state, dollars(spent(run)), axes_text(run)) for run in trials],
-    )
+    rows = [(run.name, run.state, dollars(spent(run)), axes_text(run)) for run in trials]
+    _marked_table(("NAME", "STATE", "COST", "AXES"), rows, [[run] for run in trials])
     print(f"\n{progress(trials)}", flush=True)
     say_warnings(trials)
 
@@ -143,7 +154,7 @@ def print_status(run: Status) -> None:
         "time": f"{show_seconds(seconds_run(run), 2)} in {attempts}{paid}",
         "metrics": _metrics_text(run),
     }
-    for label, text in lines.items():
+    for label, text in (*lines.items(), *health_fields(run)):
         print_field(label, text)
     _print_left(run, claim)
     for warning in warnings_of(run):

@@ -86,6 +86,10 @@ def known_keys(kind: Any = StackConfig, key: Key = ()) -> Iterator[str]:
         yield ".".join(key)
 
 
+def is_secret(key: Key) -> bool:
+    return key[0] == "secrets" or key == ("notify", "url")
+
+
 def is_variable(key: Key) -> bool:
     """Of a run's environment, and not a key of a run whose id is `env`."""
     return key[-2:-1] == ("env",) and key[:-2] not in NAMED_SECTIONS
@@ -117,7 +121,7 @@ def _entry(kind: Any, name: str) -> str:
 def _shown(key: Key, value: object) -> str | None:
     if isinstance(value, Retyped):
         value = value.text
-    hidden = nearest(key[0], ["secrets"])  # also under a misspelt key
+    hidden = nearest(key[0], ["secrets", "notify"]) or "notify" in key  # also under a wrong key
     return value if isinstance(value, str) and not hidden else None
 
 

@@ -13,7 +13,7 @@ from ..errors import Findings
 from ..model.identity import MAIN_RUN
 from . import lists
 from .fields import explain
-from .keys import Key, Value, flatten, is_axis, is_label, is_param, is_variable
+from .keys import Key, Value, flatten, is_axis, is_label, is_param, is_secret, is_variable
 from .models import RunConfig, StackConfig
 from .pod import PodConfig
 from .roles import check_role
@@ -93,7 +93,7 @@ def _unwrap(values: dict[Key, Value], findings: Findings) -> tuple[dict[Key, str
     texts, credentials = {}, {}
     for key, value in values.items():
         name = ".".join(key)
-        if key[0] == "secrets":
+        if is_secret(key):
             if isinstance(value, Secret):
                 texts[key] = value.text or ""
             else:
@@ -134,9 +134,7 @@ def _validate(texts: dict[Key, str], findings: Findings) -> StackConfig:
         except ValidationError as error:
             wrong = explain(error)
         for key, cause in wrong:
-            findings.add(
-                ".".join(key), None if key[0] == "secrets" else texts.get(key), cause.what, cause.fix
-            )
+            findings.add(".".join(key), None if is_secret(key) else texts.get(key), cause.what, cause.fix)
         paths = {key for key, _ in wrong}
         rest = {
             key: text
@@ -171,7 +169,7 @@ def _request(run_id: str, own: RunConfig, defaults: RunConfig, logins: Mapping[K
     inherited = defaults.model_fields_set - own.model_fields_set - {"env", "params"}
     if own.script or own.command:
         inherited -= {"script", "command"}
-    by_name = own.model_fields_set & {"resume", "pod"} | {"env", "params"}
+    by_name = own.model_fields_set & {"resume", "pod", "stall", "idle"} | {"env", "params"}
     config = own.model_copy(
         update={name: getattr(defaults, name) for name in inherited}
         | {name: merged(getattr(defaults, name), getattr(own, name)) for name in by_name}
@@ -210,7 +208,9 @@ def load(
     _keep_launched_readings(texts, launched or {}, findings)
     config = _validate(texts, findings)
     check_role(config, texts, findings)
-    _check_secrets(config.secrets, findings)
+    _check_secrets(config.runner_secrets, findings)
+    if config.notify.model_fields_set == {"events"} and not findings.problems:
+        findings.warn("notify.events has no effect until this stack has a notify.url.")
     requests, swept = [], None
     if config.role != "platform" and config.sweep.model_fields_set - set(SETTINGS):
         swept = _request(MAIN_RUN, config.run, config.defaults, logins)

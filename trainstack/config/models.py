@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic import Field, create_model
 
 from ..model.location import TARGETS, TargetName
+from ..runner.defaults import START_TIMEOUT
+from ..runner.hosts.base import NOTIFY
 from .addons import Addon, ChartConfig
 from .clouds import PRINCIPAL, AwsConfig, BatchConfig, GcpConfig
 from .fields import (
@@ -41,6 +43,7 @@ from .fields import (
 from .pod import PodConfig
 from .section import Section
 from .slurm import SlurmConfig, SlurmJob
+from .watching import IdleConfig, NotifyConfig, StallConfig
 
 RunId = Annotated[
     str,
@@ -165,6 +168,11 @@ class RunConfig(Section):
     env: dict[Variable, Text] = key("environment, over the profile's", {})
     timeout: Seconds | None = key("running time over all attempts; time in the queue does not count")
     budget: Dollars | None = key("US dollars over all attempts")
+    start_timeout: Seconds = key(
+        "how long it may hold a machine on which its runner cannot start", START_TIMEOUT, "`30m`"
+    )
+    stall: StallConfig | None = key("what to do about a run that shows no progress")
+    idle: IdleConfig | None = key("what to do about GPUs that are little used")
     grace: Seconds | None = key("time between SIGTERM and SIGKILL, to save a checkpoint", otherwise="`30s`")
     spot: Boolean = key("use spot capacity", False)
     retries: Annotated[int, whole(0, 100)] = key("further attempts after the script's own failure", 0)
@@ -183,7 +191,8 @@ class RunConfig(Section):
 
     def identity(self) -> dict[str, object]:
         """The values that make this run what it is. The defaults above can therefore never change."""
-        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"replace"})
+        values = self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"replace"})
+        return {name: value for name, value in values.items() if value or name not in ("stall", "idle")}
 
 
 def _axes(model: type[Section], prefix: str = "run") -> type[Section]:
@@ -314,6 +323,7 @@ class StackConfig(Section):
         otherwise="all that suit the target",
     )
     secrets: dict[Variable, Text] = key("set with `--secret`; reaches the job as `$VAR`", {}, repr=False)
+    notify: NotifyConfig = Field(default_factory=NotifyConfig)
     kubernetes: KubernetesConfig = Field(default_factory=KubernetesConfig)
     aws: AwsConfig = Field(default_factory=AwsConfig)
     batch: BatchConfig = Field(default_factory=BatchConfig)
@@ -326,6 +336,12 @@ class StackConfig(Section):
     runs: dict[RunId, RunConfig] = key("further runs, independent of `run`", {})
     defaults: RunConfig = Field(default_factory=RunConfig)
     sweep: SweepConfig = Field(default_factory=SweepConfig)
+
+    @property
+    def runner_secrets(self) -> dict[str, str]:
+        """`secrets.*`, and with them `notify.*`, which the runner keeps from the script."""
+        notify = zip(NOTIFY, (self.notify.url, ",".join(self.notify.events)), strict=True)
+        return self.secrets | (dict(notify) if self.notify.url else {})
 
     @property
     def made_cluster(self) -> str | None:

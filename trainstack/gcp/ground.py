@@ -70,9 +70,7 @@ def _zones_with(machine: str, place: GcpPlace) -> tuple[str, ...]:
 def _project_number(place: GcpPlace) -> str:
     found = google.get(f"https://cloudresourcemanager.googleapis.com/v1/projects/{place.project}")
     if found is None:
-        raise TrainstackError(
-            f"gcp.project: Google has no project {place.project}. Give its id."
-        )
+        raise TrainstackError(f"gcp.project: Google has no project {place.project}. Give its id.")
     return str(found["projectNumber"])
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from ..errors import UnreadableRecordError
-from ..runner import FORMAT, LIVE
+from ..runner import FORMAT, HANGS, LIVE
 from ..runner.files import Json
 from ..runner.folder import RunFolder
 from ..runner.hosts.base import RUNS
@@ -23,6 +23,8 @@ PROGRESS_FIELDS = (
     "metrics",
     "warnings",
     "left",
+    "health",
+    "limits",
 )
 
 
@@ -45,6 +47,8 @@ def read_record(data: Json, what: str, created: float, from_scheduler: Callable[
     try:
         check_format(data["format"], what)
         spec, progress = json.loads(data["spec"]), json.loads(data.get("progress", "{}"))
+        progress |= json.loads(data.get("failed", "{}"))  # see runner.hosts.pod.starts
+        progress |= {"limits": json.loads(data["limits"])} if "limits" in data else {}
         if progress.get("state", "queued") in LIVE:
             progress |= from_scheduler(progress)
         known = {
@@ -53,7 +57,7 @@ def read_record(data: Json, what: str, created: float, from_scheduler: Callable[
             "checkpoint_dir": str(RunFolder(RUNS / spec["name"]).checkpoints),
             "released": "released" in data,
         }
-        return Status.from_data(progress | known)
+        return Status.from_record(progress | known)
     except (ValueError, KeyError, TypeError):
         raise UnreadableRecordError(f"{what}, a run's record, is damaged. Restore or delete it.") from None
 
@@ -61,6 +65,6 @@ def read_record(data: Json, what: str, created: float, from_scheduler: Callable[
 def restarting(progress: Json) -> tuple[str, str]:
     """The cause and reason of a run that waits, where the scheduler gives none."""
     last = progress.get("attempts", [])[-1:]
-    if last and last[0]["state"] == "interrupted":
+    if last and last[0]["state"] == "interrupted" and last[0].get("cause") not in HANGS:
         return "preempted", f"it was preempted or evicted ({last[0]['reason']}), and is restarting"
     return "", progress.get("reason", "")

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import field
 
 from ..runner import LIVE
+from ..runner.defaults import HANG_PATIENCE, IDLE_BELOW
 from .pod_rules import PodRules
 from .stored import Stored
 
@@ -83,6 +84,23 @@ class SlurmSpec(Stored, frozen=True):
 class TrialSpec(Stored, frozen=True):
     sweep: str
     axes: dict[str, str]
+    count: int = 0  # the run folders that its sweep will have, as of its launch
+
+
+class HangSpec(Stored, frozen=True):
+    """`run.stall.*` or `run.idle.*`."""
+
+    after: int = HANG_PATIENCE
+    then: str = "warn"
+    below: int = IDLE_BELOW  # of `run.idle` only
+
+
+class LimitSpec(Stored, frozen=True):
+    """What a time limit was made from. Only a run that has this can hear of new limits."""
+
+    timeout: int | None
+    budget: float | None
+    rest: str  # the fingerprint of its config without those two
 
 
 class PackagesSpec(Stored, frozen=True):
@@ -153,6 +171,15 @@ class RunSpec(Stored, frozen=True):
     strict: bool = False
     warnings: tuple[RunWarning, ...] = ()  # what was known at its launch
     direct: bool = False  # see is_direct
+    stall: HangSpec = HangSpec()
+    idle: HangSpec = HangSpec()
+    start_timeout: int | None = None
+    limits: LimitSpec | None = None
+
+    def changeable(self) -> dict[str, Any]:
+        """The fields that can change while it is live. They then stand over those of its record."""
+        data = self.to_data()
+        return {name: data[name] for name in ("time_limit", "limited_by", "limits", "fingerprint")}
 
     @property
     def is_direct(self) -> bool:
@@ -192,8 +219,14 @@ class Status(Stored, frozen=True):
     metrics: dict[str, Any] = field(default_factory=dict)
     warnings: tuple[RunWarning, ...] = ()  # the runner's; trainstack.runs.outcome has them all
     left: dict[str, dict[str, Any]] = field(default_factory=dict)  # what is in `checkpoints` and `files`
+    health: dict[str, Any] = field(default_factory=dict)  # see runner.watching.health
+    limits: dict[str, Any] = field(default_factory=dict)  # see RunSpec.changeable; `spec` has them already
     submitted: bool = True  # false between an interrupted `up` and its repeat
     released: bool = False  # its stack has let go of it
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Status":
+        return cls.from_data(record | {"spec": record["spec"] | record.get("limits", {})})
 
     @property
     def name(self) -> str:

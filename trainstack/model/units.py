@@ -5,9 +5,10 @@ import re
 from decimal import Decimal
 
 from ..errors import InvalidError
+from ..runner.durations import SECONDS
+from ..runner.durations import show_seconds as show_seconds
 
 NUMBER = r"(\d{1,15}(?:\.\d{1,15})?|\.\d{1,15})"
-SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 MIB = 1 << 20
 # Targets keep seconds in 32 bits, and bytes and thousandths of a CPU in 64.
 MAX_DAYS = 10_000
@@ -38,15 +39,6 @@ def seconds(value: object) -> int:
     if total > MAX_DAYS * SECONDS["d"]:
         raise InvalidError(f"longer than {MAX_DAYS:,} days", "shorten it, or leave it out.")
     return total
-
-
-def show_seconds(total: float, parts: int = 4) -> str:
-    rest, words = int(total), []
-    for unit, size in SECONDS.items():
-        count, rest = divmod(rest, size)
-        if count:
-            words.append(f"{count}{unit}")
-    return "".join(words[:parts]) or "0s"
 
 
 def mebibytes(value: object) -> int:

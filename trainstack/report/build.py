@@ -11,8 +11,9 @@ from ..runner.files import Json
 from ..runner.metrics import messages
 from ..runner.metrics.rows import flat
 from ..runs.cost import seconds_run, spent
+from ..runs.health import health_of
 from ..runs.outcome import settings_of, stamp, warnings_of
-from .table import LOWER_IS_BETTER, ORIGIN, OWN, Goal, Report
+from .table import LOWER_IS_BETTER, ORIGIN, OWN, USAGE, Goal, Report
 
 USUAL_GOALS = (
     "per_dollar",
@@ -76,6 +77,11 @@ def _origin(run: Status) -> Json:
         "created": stamp(run.created),
         "uncommitted": code.digest[:8] if code and code.modified else None,
     }
+
+
+def _usage(run: Status) -> Json:
+    health = health_of(run)
+    return {name: health[name] for name in USAGE}
 
 
 def _differing(runs: Sequence[Status]) -> dict[str, dict[str, str]]:
@@ -145,15 +151,16 @@ def build_report(
     def column_of(metric: str) -> str:
         return f"metric.{metric}" if metric in reserved else metric
 
+    usage = {run.name: _usage(run) for run in runs}
     names: dict[str, None] = {}
     for run in runs:
         found = gathered.get(run.name, {})
         metrics = _metrics(run, found)
         own = {column_of(key): value for key, value in metrics.items()}
         labels = differing.get(run.name, {}) | {key: origins[run.name][key] for key in origin}
-        rows.append(_row(run, metrics, throughput) | labels | own)
+        rows.append(_row(run, metrics, throughput) | usage[run.name] | labels | own)
         names |= dict.fromkeys([*own, *map(column_of, [*found.get("min", ()), *found.get("diverged", ())])])
-    columns = ["name", *axes, *settings, *OWN, *origin, *names]
+    columns = ["name", *axes, *settings, *OWN, *USAGE, *origin, *names]
     goal, asked = _goal(best, columns, rows), []
     if at_best:
         if not (goal and goal.metric in names):
@@ -173,6 +180,7 @@ def build_report(
         nested={column_of(key) for run in runs for key, one in run.metrics.items() if isinstance(one, dict)},
         rows=rows,
         origins=origins,
+        usage=usage,
         curves={name: found["curves"] for name, found in gathered.items() if found["curves"]},
         goal=goal,
         at_best=at_best,

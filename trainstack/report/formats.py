@@ -10,13 +10,16 @@ from pathlib import Path
 from ..model.units import show_seconds
 from .table import LOWER_IS_BETTER, Report
 
+UNITS = {"mean_gpu_use": "%", "peak_node_memory": "Mi"}
 NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
 
 
 def cell(column: str, value: object) -> str:
     if value is None:
         return ""
-    if isinstance(value, float) and column in ("seconds", "cost"):
+    if column in UNITS and isinstance(value, int | float):
+        return f"{value:,.0f}{UNITS[column]}"
+    if isinstance(value, float) and column in ("seconds", "cost", "idle_gpu_cost"):
         return show_seconds(value, 2) if column == "seconds" else f"${value:.{4 if 0 < value < 0.1 else 2}f}"
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 

@@ -8,6 +8,7 @@ from ..runner.files import Json
 
 OWN = ("state", "profile", "instance_type", "seconds", "cost", "per_dollar", "commit", "reason")
 ORIGIN = ("owner", "created", "uncommitted")  # what tells apart runs that are no trials
+USAGE = ("mean_gpu_use", "peak_node_memory", "idle_gpu_cost")  # a metric of such a name keeps its column
 LOWER_IS_BETTER = r"(?i)loss|err|latency|time|seconds|cost|perplexity|ppl|mse|mae|wer"
 MOST_WARNINGS = 10
 
@@ -35,6 +36,7 @@ class Report:
     nested: set[str]  # of the metrics, the objects whose values have columns of their own
     rows: list[Json]
     origins: dict[str, Json]  # by run
+    usage: dict[str, Json]  # likewise
     curves: dict[str, Json]  # by run, then by metric
     goal: Goal | None
     at_best: bool  # the goal's column has each run's best value, and not its last
@@ -50,13 +52,15 @@ class Report:
     def all_columns(self) -> list[str]:
         """Those of the CSV, in which newer ones come last."""
         usual = ["name", *self.axes, *OWN[:5], *self.metrics, *OWN[5:]]
-        return list(dict.fromkeys([*usual, *self.settings, *self.origin]))
+        return list(dict.fromkeys([*usual, *self.settings, *self.origin, *USAGE]))
 
     @property
     def columns(self) -> list[str]:
         metrics = (name for name in self.metrics if name not in self.nested)
         return list(
-            dict.fromkeys(["name", *self.labels, *OWN[:5], *metrics, *OWN[5:7], *self.origin, "reason"])
+            dict.fromkeys(
+                ["name", *self.labels, *OWN[:5], *metrics, *OWN[5:7], *USAGE, *self.origin, "reason"]
+            )
         )
 
     @property
@@ -82,6 +86,7 @@ class Report:
                 "name": row["name"],
                 **{key: row.get(key) for key in OWN},
                 **self.origins[row["name"]],
+                **self.usage[row["name"]],
                 "axes": {axis: row[axis] for axis in self.axes if axis in row},
                 "settings": {key: row[key] for key in self.settings if key in row},
                 "metrics": {key.removeprefix("metric."): row[key] for key in self.metrics if key in row},

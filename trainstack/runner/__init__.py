@@ -14,3 +14,10 @@ MAX_INTERRUPTIONS = 100
 # The date of every file in a code archive: the year 2000, as tools that build zip files refuse dates
 # before 1980. It also tells the repo's own files from those that a script wrote.
 CODE_TIME = 946_684_800
+
+HANGS = ("stalled", "underused")  # the causes with which `run.stall` and `run.idle` end an attempt
+
+
+def limit_lead(limit: float) -> float:
+    """How many seconds before a time limit a run is warned of it."""
+    return min(3600, max(15, limit / 5))

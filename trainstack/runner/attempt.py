@@ -47,14 +47,21 @@ class Attempt:
     def started(self) -> float | None:
         return min((float(self.contact(rank)["started"]) for rank in self.members()), default=None)
 
+    def joined_at(self, rank: int) -> float:
+        """By the clock that dates the files beside it."""
+        return (self.path / f"node-{rank}").stat().st_mtime
+
+    def heartbeat(self, rank: int) -> Path:
+        return self.path / f"beat-{rank}"
+
     def beat(self, rank: int, seconds: float) -> None:
         """Write the time, and for how long the node has run. In place, which a full disk still allows."""
-        with open(os.open(self.path / f"beat-{rank}", os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
+        with open(os.open(self.heartbeat(rank), os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
             file.write(f"{time.time():017.6f} {seconds:013.3f}")
 
     def raw_beat(self, rank: int) -> bytes:
         """Only a change in it is a sign of life, since clocks differ between machines and can go back."""
-        return files.read_bytes(self.path / f"beat-{rank}") or b""
+        return files.read_bytes(self.heartbeat(rank)) or b""
 
     def _beats(self, field: int) -> list[float]:
         """The runners of earlier releases wrote only the first field."""
@@ -104,6 +111,14 @@ class Attempt:
     def interruption(self) -> str | None:
         asked = files.read(self.path / "interrupt") if "interrupt" in files.names(self.path) else None
         return asked["reason"] if asked else None
+
+    def order_stop(self, result: Json) -> None:
+        """Ask every node to stop its script, and to take this for its outcome."""
+        files.write(self.path / "order", result)
+        files.announce(self.path)
+
+    def order(self) -> Json | None:
+        return files.read(self.path / "order")
 
     def report(self, rank: int, result: Json) -> None:
         """A node that gives the others cause to stop leaves a mark too, which spares them the reading."""

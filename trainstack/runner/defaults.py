@@ -2,6 +2,9 @@
 
 from .files import Json
 
+HANG_PATIENCE = 1800  # seconds
+START_TIMEOUT = 1800
+IDLE_BELOW = 10  # percent
 DEFAULTS: Json = {
     "args": [],
     "params": {},
@@ -14,6 +17,11 @@ DEFAULTS: Json = {
     "resume_args": [],
     "patterns": [],
     "strict": False,
+    "slurm": None,
+    "trial": None,
+    "limits": None,
+    "stall": {"after": HANG_PATIENCE, "then": "warn"},
+    "idle": {"after": HANG_PATIENCE, "then": "warn", "below": IDLE_BELOW},
 }
 
 

@@ -10,12 +10,19 @@ import shutil
 import time
 from pathlib import Path
 
-from . import FORMAT, MAX_INTERRUPTIONS, files, sharing
+from . import FORMAT, HANGS, MAX_INTERRUPTIONS, files, sharing
 from .attempt import Attempt, decisive, outcome
 from .files import Json, printable
 
 LONGEST_WARNING = 700
-ATTEMPTS_OWN = ("final", "started", "seconds", "machine")  # what a verdict says of its attempt alone
+ATTEMPTS_OWN = (
+    "final",
+    "started",
+    "seconds",
+    "machine",
+    "fruitless",
+    "stood",
+)  # what a verdict says of its attempt alone
 
 
 def new_record(spec: Json) -> Json:
@@ -44,6 +51,10 @@ class RunFolder:
         self.files = path / "files"  # what the script wrote beside itself
         self.summary = path / "summary.json"  # the latest metrics, and what the run left
         self.logs = path / "logs"
+        self.health = path / "health"  # each node's samples
+        self.run_health = self.health / "run.json"
+        self.limits = path / "limits.json"  # the fields of the spec that have been changed since its launch
+        self.notices = path / "notices"  # a mark for each that has been sent
         self.cancel_request = path / "cancel"
         self.resumed = path / "resumed"  # the copy for `run.resumeFrom` is complete
         self.launch = path / "launch"  # on a remote target: which record the folder belongs to
@@ -90,15 +101,22 @@ class RunFolder:
 
     def findings(self, summary: Json | None) -> Json:
         """The summary's fields, with the nodes' own warnings first. Without one, the stored summary's."""
-        folder, warnings = self.path / "warnings", []
-        names = files.names(folder) if folder.name in files.names(self.path) else ()
+        folder, warnings, present = self.path / "warnings", [], files.names(self.path)
+        names = files.names(folder) if folder.name in present else ()
         for name in sorted(name for name in names if not name.startswith(".")):
             with contextlib.suppress(ValueError):  # a crash of the machine can leave it empty
                 warnings.append(files.read(folder / name))
         with contextlib.suppress(ValueError):
             summary = summary or files.read(self.summary)
         warnings = [*filter(None, warnings), *(summary or {}).get("warnings", ())]
-        return {**(summary or {}), "warnings": warnings}
+        found = {**(summary or {}), "warnings": warnings}
+        if self.health.name in present:
+            with contextlib.suppress(ValueError):
+                found["health"] = files.read(self.run_health) or {}
+        return {**found, **self._changed_limits(present)}
+
+    def _changed_limits(self, present: set[str]) -> Json:
+        return {"limits": files.read(self.limits) or {}} if self.limits.name in present else {}
 
     def create(self, spec: Json) -> None:
         """Make what is missing."""
@@ -154,7 +172,8 @@ class RunFolder:
         if result["state"] == "interrupted" and earlier >= MAX_INTERRUPTIONS:
             result = outcome("failed", f"interrupted more than {MAX_INTERRUPTIONS} times")
             return attempt.close({**result, "final": True})
-        again = result["state"] == "interrupted" or (result["state"] == "failed" and earlier < retries)
+        is_retried = result["state"] == "failed" and earlier < retries and result.get("cause") not in HANGS
+        again = result["state"] == "interrupted" or is_retried
         return attempt.close({**result, "final": not again})
 
     def close_abandoned(self, attempt: Attempt, retries: int) -> Json:
@@ -165,7 +184,7 @@ class RunFolder:
         if silent or not results:
             vanished = outcome("interrupted", "a node vanished without a word")
             results.append({**vanished, "ended": attempt.last_seen()})
-        result = {key: value for key, value in decisive(results).items() if key != "found"}
+        result = {key: value for key, value in decisive(results).items() if key not in ("found", "places")}
         return self.close(attempt, result, retries)
 
     def end(self, state: str, reason: str, **details: object) -> None:
@@ -176,8 +195,9 @@ class RunFolder:
 
     def progress(self) -> Json:
         """What changes in the record."""
-        if not files.exists(self.path / "attempts"):
-            return {"state": "queued", "reason": "", "attempts": []}
+        present = files.names(self.path)
+        if "attempts" not in present:
+            return {"state": "queued", "reason": "", "attempts": [], **self._changed_limits(present)}
         return {**self.state(), **self.findings(None)}
 
     def state(self) -> Json:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from . import files
 from .attempt import Attempt
+from .files import Json
 from .folder import RunFolder
 from .stopwatch import Stopwatch
 
@@ -103,6 +104,7 @@ class Lookout:
         self.names: frozenset[str] = frozenset()  # all that have been in the attempt's folder
         self.cancel_reason: str | None = None
         self.interruption: str | None = None
+        self.order: Json | None = None
         self.resumed = False
 
     def ranks(self, kind: str) -> frozenset[int]:
@@ -125,6 +127,8 @@ class Lookout:
         names = files.names(self._attempt.path)
         if "interrupt" in names and not self.interruption:
             self.interruption = self._attempt.interruption()
+        if "order" in names and not self.order:
+            self.order = self._attempt.order()
         self._note(names)
 
     def look(self) -> None:

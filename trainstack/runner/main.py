@@ -6,6 +6,7 @@
 | `enter FOLDER JOB RANK COMMAND...` | `exec`, from a Slurm login node |
 | `task FOLDER` | `sbatch`, for the trial that a Slurm array's index picks |
 | `feed PARALLEL local FOLDER LOCK_FD`, `feed PARALLEL pod SWEEP`, `feed PARALLEL batch` | see dispatcher |
+| `starts SCOPE CRON_JOB` | see hosts.pod.starts |
 | `packages` | builds and activates the Python environment; see packages |
 | `driver` | warns if the script will not get its GPUs; see script.driver |
 | `ray COMMAND...`, `errand`, `login` | see frameworks.ray_node, hosts.batch.helper and hosts.slurm.login |
@@ -86,6 +87,10 @@ def main() -> int:
         from .hosts.batch.helper import run_helper
 
         return run_helper()
+    if mode == "starts":
+        from .hosts.pod.starts import check as check_starts
+
+        return check_starts(*words)
     if mode == "login":
         from .hosts.slurm.login import answer
 

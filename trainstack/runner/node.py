@@ -11,7 +11,7 @@ import threading
 import time
 import zlib
 
-from . import EXIT_BUSY, EXIT_RESTART, defaults, files, space
+from . import EXIT_BUSY, EXIT_RESTART, HANGS, defaults, files, space
 from .attempt import Attempt, decisive, outcome
 from .files import Json
 from .hosts.base import Host, complain, instance_type
@@ -23,12 +23,15 @@ from .script import causes, resume
 from .script.idle import Idleness
 from .script.job import Job
 from .stopwatch import Stopwatch
+from .watching.limit import Limit
+from .watching.watcher import Watcher
 
 SETTLE = 0.5
 PUBLISH_EVERY = 5.0
 PATIENCE = 30.0  # without a heartbeat for this long, a node has vanished
 GATHER_LIMIT = 1800.0  # how long a node holds its machine while others have none
 IN_STEP_LIMIT = 1.5  # how long a node that must stop its script waits for the others to know that too
+STACKS_LIMIT = 25.0  # the same after a hang, when each logs its stacks first
 TURN = 3.0  # how long a node leaves the verdict to each of lower rank
 
 
@@ -51,19 +54,21 @@ class Node:
     lookout: Lookout
     log: Log
     job: Job
+    limit: Limit
+    watcher: Watcher
 
     def __init__(self, spec: Json, host: Host) -> None:
         self.spec = defaults.complete(spec)
         self.host = host
         self.folder = host.folder
         self.rank = host.rank
-        self.redactor = Redactor(host.secrets.values())
+        self.redactor = Redactor(host.masked())
         self.children = children.Children()
         self.to_pass_on: list[int] = []  # signals for the script
         self.signalled = False
-        self.deadline = float("inf")
         self.over = threading.Event()
         self.reporter = Reporter(self.spec, host, self.redactor)
+        self.notices = host.notices(self.spec)
 
     def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -82,7 +87,11 @@ class Node:
                 reason += ". The job's user must be able to write and rename files there"
             complain(reason)
             cause = "disk-full" if error.errno in space.FULL else ""
-            self.host.publish({**outcome("failed", reason), "cause": cause, "attempts": self._history()})
+            ending = {**outcome("failed", reason), "cause": cause, "attempts": self._history()}
+            self.host.publish(ending)
+            if self.notices and self.rank == 0:
+                self.notices.follow(ending)
+                self.notices.close()
             return 1
 
     def _history(self) -> list[Json]:
@@ -102,14 +111,25 @@ class Node:
             self.job = Job(self.spec, self.host, self.attempt, self.log, self.redactor)
             with contextlib.suppress(OSError):
                 self.attempt.unkept(self.rank).touch(0o644)
-            threading.Thread(target=self.lookout.keep, args=(self.over,), daemon=True).start()
+            self.limit = Limit(self.spec, self.host, self.stopwatch)
+            self.watcher = Watcher(
+                self.spec, self.host, self.attempt, self.job, self.log, self.lookout, self.limit
+            )
+            for keep in (self.lookout.keep, self.limit.keep, self.watcher.keep):
+                threading.Thread(target=keep, args=(self.over,), daemon=True).start()
             threading.Thread(target=self._keep_saving, daemon=True).start()
             self._work()
             verdict = space.insist(self._agree)
         self.over.set()
         if self.rank == 0:
             self.reporter.sum_up(verdict)
-        self.reporter.save()
+        progress = self.reporter.save()
+        if self.notices and self.rank == min(
+            self.lookout.ranks("left") - self.lookout.ranks("lost"), default=0
+        ):
+            self.notices.follow(progress)
+            self.notices.close()
+            self.reporter.save()  # with the warning, if one was not delivered
         return exit_code(verdict)
 
     def _note_signal(self, *_: object) -> None:
@@ -189,13 +209,16 @@ class Node:
                 if self.spec["framework"] == "ray":
                     self.attempt.note_load(self.rank)
                 if self.rank == 0:
-                    self.reporter.save(self.lookout.names)
+                    self._tell(self.reporter.save(self.lookout.names))
             self.over.wait(PUBLISH_EVERY)
+
+    def _tell(self, progress: Json) -> None:
+        if self.notices and not self.over.is_set() and progress["state"] == "running":
+            self.notices.follow(progress)
+            self.notices.warn_of_limit(progress, self.limit.seconds, self.limit.left(), self.limit.limited_by)
 
     def _work(self) -> None:
         """Run the script to its end, or until there is a reason to stop, and leave no process."""
-        if self.spec["time_limit"] is not None:
-            self.deadline = self.spec["time_limit"] - self.folder.seconds_used()
         if self.attempt.number > 1:
             self.log.say(f"attempt {self.attempt.number} starts")
         source, sink = os.pipe()
@@ -203,9 +226,12 @@ class Node:
         copier.start()
         try:
             result = self._start(sink) or self._watch()
-            herald = threading.Thread(target=self._announce, args=(result,), daemon=True)
+            patience = IN_STEP_LIMIT
+            if result.get("cause") in HANGS:
+                result, patience = {**result, "places": self.job.log_stacks()}, STACKS_LIMIT
+            herald = threading.Thread(target=self._announce, args=(result, patience), daemon=True)
             herald.start()
-            herald.join(IN_STEP_LIMIT + 1)  # storage that hangs must not keep the script from stopping
+            herald.join(patience + 1)  # storage that hangs must not keep the script from stopping
         finally:
             os.close(sink)
             self.job.stop(self.children)
@@ -218,13 +244,13 @@ class Node:
             result = decisive([result, outcome("cancelled", reason) if reason else self._interruption()])
         self._leave(result)
 
-    def _announce(self, result: Json) -> None:
+    def _announce(self, result: Json, patience: float) -> None:
         """Tell the peers before the script, since theirs will lose their connection to it.
 
         Nodes learn of a stop up to a second apart. They wait for each other, so that no script loses a
         peer before it has been told to save.
         """
-        give_up = time.monotonic() + IN_STEP_LIMIT
+        give_up = time.monotonic() + patience
         with contextlib.suppress(OSError):
             self.attempt.report(self.rank, result)
         self.job.note_failures(result["exit_code"], last=True)
@@ -329,13 +355,14 @@ class Node:
         seen = self.lookout
         if self.signalled:
             return self._interruption()
-        if self.stopwatch.seconds() >= self.deadline:
-            cause = "budget" if "budget" in self.spec["limited_by"] else "timed-out"
-            return {**outcome("timed-out", f"it reached {self.spec['limited_by']}"), "cause": cause}
+        if timed_out := self.limit.reached():
+            return timed_out
         if seen.cancel_reason:
             return outcome("cancelled", seen.cancel_reason)
         if seen.interruption:
             return outcome("interrupted", seen.interruption)
+        if seen.order:
+            return {**seen.order, "ended": time.time()}
         if "verdict" in seen.names:
             return outcome("stopped", "the attempt was given up for lost")
         if seen.ranks("lost"):
@@ -360,5 +387,11 @@ class Node:
         outcomes = self.attempt.outcomes()
         vanished = map(_vanished, sorted(seen.ranks("lost") - seen.ranks("left")))
         result = causes.first_failure(decisive([*vanished, *outcomes.values()]), outcomes)
+        if places := [place for one in outcomes.values() for place in one.get("places", ())]:
+            from .watching.stacks import odd_one_first
+
+            result["stood"] = odd_one_first(places)
+        if result["state"] == "succeeded":
+            self.watcher.note_success()
         self.reporter.sum_up(result)
         return self.folder.close(self.attempt, {**result, "ended": time.time()}, self.spec["retries"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import os
 import re
+import time
 from collections.abc import Iterable
 from typing import BinaryIO
 
@@ -125,6 +126,8 @@ class Log:
         self._redactor = redactor
         self.lost = False  # some output did not fit on the disk
         self.full = False  # nor did the latest
+        self.received = 0  # bytes from the script
+        self.received_at: float | None = None
 
     def _write(self, data: bytes) -> None:
         full = False
@@ -149,3 +152,4 @@ class Log:
             self._write(self._redactor.feed(chunk))
             if not chunk:
                 return
+            self.received, self.received_at = self.received + len(chunk), time.time()

@@ -90,8 +90,11 @@ class Reporter:
             self._state = (marks, {**self._state[1], "loads": self._folder.attempts()[-1].loads()})
         return {**self._state[1], **self._folder.findings(self._summary)}
 
-    def save(self, marks: object = None) -> None:
-        """The attempts are read again only if `marks`, the names in the current one's folder, are new."""
+    def save(self, marks: object = None) -> Json:
+        """Returns the run's progress.
+
+        The attempts are read again only if `marks`, the names in the current one's folder, are new.
+        """
         with self._lock:
             if self._latest and self._ending is None:
                 self._latest.update()
@@ -104,3 +107,4 @@ class Reporter:
                 self._keep_copies()
             if progress != self._published and self._host.publish(progress):
                 self._published = progress
+            return progress

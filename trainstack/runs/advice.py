@@ -29,6 +29,15 @@ STEPS = {
     "requirements-failed": "correct that file or the index settings; see `trainstack logs {node}{name}`",
     "ray-failed": "trainstack logs --tail 50 {node}{name}",
     "idle": "trainstack shell {profile}",
+    "stalled": "its log has each process's stack; if it was at work, raise {key}.stall.after",
+    "underused": "look at its data loading, or use a smaller {key}.profile; or lower {key}.idle.below",
+}
+# For a run that was given up after `run.startTimeout`.
+NEVER_STARTED = {
+    "image-pull": "correct {key}.image or kubernetes.imagePullSecrets, and launch it again",
+    "missing-secret": "create that Secret, or remove it from kubernetes.secrets; then launch it again",
+    "mount-failed": "check the volume and its storage driver, and launch it again",
+    "start-failed": "mend what the reason names, perhaps with kubernetes.pod.*, and launch it again",
 }
 
 
@@ -39,9 +48,10 @@ def next_step(run: Status) -> str:
         if spec.id in ("run", "sweep") or spec.id.startswith("launch-") or spec.is_direct
         else f"runs.{spec.id}"
     )
-    if run.cause in STEPS:
+    steps = STEPS | ({} if run.live else NEVER_STARTED) | dict(traits_of(spec.target).advice)
+    if run.cause in steps:
         _, on_node, rank = run.reason.rpartition(" on node ")
-        return (STEPS | dict(traits_of(spec.target).advice))[run.cause].format(
+        return steps[run.cause].format(
             key=key,
             name=run.name,
             kill=f"`trainstack kill {run.name}`",

@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -73,18 +73,18 @@ def prepare(
     for warning in findings.warnings:
         warn(warning)
     assert resolved
-    secrets = {} if site.target.traits.platform else loaded.config.secrets
+    secrets = {} if site.target.traits.platform else loaded.config.runner_secrets
     return Prepared(session, site, resolved[0].replace(direct=True), resolved[1], secrets)
 
 
 @contextlib.contextmanager
-def _within_budget(site: Site, spec: RunSpec) -> Iterator[None]:
+def within_budget(site: Site, specs: Sequence[RunSpec]) -> Iterator[None]:
     """Under a cap, launches from this machine take turns, so that each counts those before it."""
     with contextlib.ExitStack() as held:
         if site.caps:
             fcntl.flock(held.enter_context((own_folder("latest") / "budget.lock").open("a")), fcntl.LOCK_EX)
             findings = Findings()
-            cost.check_caps(site.caps, [spec], site.target.runs(site.scope), findings)
+            cost.check_caps(site.caps, specs, site.target.runs(site.scope), findings)
             findings.raise_problems()
         yield
 
@@ -92,7 +92,7 @@ def _within_budget(site: Site, spec: RunSpec) -> Iterator[None]:
 def submit(run: Prepared) -> Status:
     """No update would finish a launch that stops halfway, so then the run is given up."""
     target, spec = run.site.target, run.spec
-    with _within_budget(run.site, spec):
+    with within_budget(run.site, [spec]):
         try:
             target.submit(spec, run.archive, run.secrets)
             if require_up(run.session).scope != spec.scope:  # a `destroy` meanwhile has missed it

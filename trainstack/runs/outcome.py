@@ -7,11 +7,14 @@ from datetime import UTC, datetime
 from typing import get_args
 
 from ..errors import printable
-from ..model.spec import RunSpec, RunWarning, State, Status
+from ..model.spec import FAILED, HangSpec, RunSpec, RunWarning, State, Status
 from ..model.units import show_cores, show_mebibytes, show_seconds
 from ..runner.files import Json
 from .advice import next_step
 from .cost import seconds_run, spent
+from .health import health_of, limit_warnings
+
+ORDINARY_WAITS = ("", "quota", "turn", "preempted", "node-starting", "pulling", "no-capacity", "pool-limit")
 
 
 def settings_of(spec: RunSpec) -> dict[str, str]:
@@ -45,6 +48,11 @@ def settings_of(spec: RunSpec) -> dict[str, str]:
         "retries": spec.retries,
         "timeout": spec.time_limit and show_seconds(spec.time_limit),
     }
+    for group, own in {"stall": spec.stall, "idle": spec.idle}.items():
+        if own != HangSpec():
+            values |= {f"{group}.after": show_seconds(own.after), f"{group}.then": own.then}
+    if spec.idle != HangSpec():
+        values["idle.below"] = str(spec.idle.below)
     return (
         {key: str(value) for key, value in values.items() if value}
         | {f"params.{name}": value for name, value in sorted(spec.params.items())}
@@ -69,7 +77,14 @@ def _unkept_files(run: Status) -> list[RunWarning]:
 
 
 def warnings_of(run: Status) -> list[RunWarning]:
-    return [*run.spec.warnings, *run.warnings, *_unkept_files(run)]
+    return [*run.spec.warnings, *run.warnings, *_unkept_files(run), *limit_warnings(run)]
+
+
+def attention(run: Status) -> list[str]:
+    """Why it needs a look: what keeps it from starting or made it fail, and the kinds of its warnings."""
+    is_trouble = run.cause not in ORDINARY_WAITS if run.live else run.state in FAILED
+    causes = [run.cause or run.state] if is_trouble else []
+    return list(dict.fromkeys([*causes, *(one.kind for one in warnings_of(run))]))
 
 
 def headline(run: Status) -> str:
@@ -130,4 +145,6 @@ def run_json(run: Status) -> Json:
         "warnings": [one.to_data() for one in warnings_of(run)],
         "settings": settings_of(spec),
         "left": run.left,
+        "health": health_of(run),
+        "attention": attention(run),
     }

@@ -11,7 +11,7 @@ from ..errors import Findings
 from ..model.identity import SWEEP, fingerprint, run_name
 from ..model.spec import RunSpec, Status
 from ..targets import Target, open_target
-from . import cost, guard
+from . import cost, guard, limits
 from .receipt import Receipt, RunReceipt
 from .resolve import resolve
 from .site import Site
@@ -30,6 +30,7 @@ class Launch:
     archive: Path | None = None
     new: bool = False
     to_submit: bool = False  # new, or left unsubmitted by an interrupted update
+    new_limits: bool = False  # it is live, and the spec has a timeout or budget that the run has yet to get
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,10 @@ def _held(site: Site, runs: list[Status], earlier: Receipt | None) -> list[Held]
             status = held[receipt.name].status if receipt.name in held else target.observe(receipt.name)
             if status and status.spec.scope != site.scope:  # it was purged, and another stack has its name
                 status = None
+            # An update that changed its limits may have failed halfway, or have left the run out.
+            own = RunReceipt.of(status.spec) if status else receipt
             if not (status and status.released):
-                held[receipt.name] = Held(receipt, status, target, in_outputs=True)
+                held[receipt.name] = Held(own, status, target, in_outputs=True)
     return list(held.values())
 
 
@@ -89,10 +92,18 @@ def _keep(request: RunRequest, held: Held, site: Site, findings: Findings) -> La
     return Launch(request, held.receipt, spec, to_submit=not status.submitted and not held.in_outputs)
 
 
+def _change_limits(request: RunRequest, run: Status, site: Site, findings: Findings) -> Launch:
+    spec = limits.with_limits(run, request, site.target, findings)
+    spec = spec.replace(fingerprint=fingerprint(request.config.identity()))
+    return Launch(request, RunReceipt.of(spec), spec, new_limits=True)
+
+
 def _dropping(held: Held, site: Site, wanted: set[str]) -> str | None:
     if not (held.live and held.status):
         return None
     cause = "its config has changed" if held.receipt.id in wanted else "its config is gone"
+    if held.receipt.id in wanted and held.status.spec.limits is None:
+        cause += f", and it {limits.TOO_OLD}"
     if held.target is not site.target:
         cause = f"the stack would leave {held.target.location}"
     return guard.refusal(
@@ -132,6 +143,7 @@ def plan(
     may_stop = () if sole_launch else may_stop
     consented = {*may_stop, *(one.receipt.name for one in held if one.receipt.id in forced)}
     matches: dict[str, Held] = {}
+    extended: dict[str, Status] = {}
     siblings: dict[str, str] = {}
     for request in requests:
         values = request.config.identity()
@@ -146,6 +158,18 @@ def plan(
             match = match or next((one for one in held if one.receipt.id == request.id), None)
             if not match:
                 continue
+        elif not match:
+            alike = (
+                one
+                for one in held
+                if (one.receipt.id, one.target) == (request.id, site.target)
+                and one.receipt.name not in consented
+                and one.live
+                and one.status
+                and limits.differs_only_in_limits(one.status, request.config)
+            )
+            if (match := next(alike, None)) and match.status:
+                extended[request.id] = match.status
         if match:
             matches[request.id] = match
         siblings[request.id] = (
@@ -161,7 +185,9 @@ def plan(
         )
     launches, kept = [], list(matches.values())
     for request in (replace(one, siblings=siblings) for one in requests if one.id in siblings):
-        if request.id in matches:
+        if request.id in extended:
+            launches.append(_change_limits(request, extended[request.id], site, findings))
+        elif request.id in matches:
             launches.append(_keep(request, matches[request.id], site, findings))
         elif resolved := resolve(request, siblings[request.id], site, findings, consented):
             launches.append(Launch(request, RunReceipt.of(resolved[0]), *resolved, new=True, to_submit=True))
@@ -187,6 +213,11 @@ def plan(
     stranded = [run for run in behind if run.spec.is_direct and run.live and run.name not in consented]
     staying += sweep.kept
     new = [*(one.spec for one in launches if one.new and one.spec), *(spec for _, spec in sweep.new)]
+    new += (
+        one.spec
+        for one in launches
+        if one.new_limits and one.spec and limits.can_cost_more(extended[one.request.id].spec, one.spec)
+    )
     cost.check_caps(site.caps, new and [*site.planned, *new], staying, findings)
     site.planned.extend(new)
     if not findings.problems:

@@ -9,9 +9,10 @@ from ..config.load import RunRequest
 from ..errors import Findings, nearest
 from ..hardware.profile import Profile
 from ..model.identity import fingerprint
-from ..model.spec import RunSpec
+from ..model.spec import HangSpec, RunSpec
 from ..targets import resources
 from ..targets.planner import planner_for
+from .limits import limit_spec
 from .script_keys import check_arguments
 from .site import Site
 from .staging import stage
@@ -122,6 +123,10 @@ def resolve(
         resume_args=run.resume.args if run.resume else (),
         patterns=run.metrics.pattern if run.metrics else (),
         strict=run.strict,
+        stall=HangSpec(**run.stall.model_dump()) if run.stall else HangSpec(),
+        idle=HangSpec(**run.idle.model_dump()) if run.idle else HangSpec(),
+        start_timeout=run.start_timeout,
+        limits=limit_spec(run),
         warnings=staged.warnings,
         instance_types=tuple(
             one.name
@@ -134,6 +139,8 @@ def resolve(
     for key in traits.ignored:
         if key in values:
             findings.warn(f"{request.key(key)} has no effect on target {site.config.target}.")
+    if "idle" in values and not asked.gpus and not request.key("idle").startswith("defaults"):
+        findings.warn(f"{request.key('idle')} has no effect, as the run has no GPUs.")
     if run.ray and run.framework != "ray":
         findings.add(
             request.key("ray"), run.ray, "the run does not use Ray", f"set {request.key('framework')} to ray."

@@ -123,11 +123,13 @@ def resolve_trials(
     stopping: Collection[str] | None,
 ) -> tuple[list[tuple[RunRequest, RunSpec]], set[Path]]:
     requests, specs, archives, taken = [], [], set(), {run.name for run in earlier}
+    count = len(trials) + sum(run.live or bool(run.attempts) for run in earlier)
     for trial in trials:
         taken.add(name := first_free(f"{sweep}-{trial.fingerprint[:8]}", lambda one: one in taken))
         if resolved := resolve(trial.request, name, site, findings, stopping):
             requests.append(trial.request)
-            specs.append(resolved[0].replace(id=SWEEP, trial=TrialSpec(sweep=sweep, axes=trial.axes)))
+            own = TrialSpec(sweep=sweep, axes=trial.axes, count=count)
+            specs.append(resolved[0].replace(id=SWEEP, trial=own, limits=None))
             archives.add(resolved[1])
     config = site.config
     budgets = {"sweep.budget": config.sweep.budget, "run.budget": config.run.budget}

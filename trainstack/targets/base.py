@@ -53,6 +53,9 @@ class Target(ABC):
     def open_for_runs(self) -> None:  # noqa: B027
         """Hear that the stack's platform is up."""
 
+    def close_for_runs(self, scope: str) -> None:  # noqa: B027
+        """Remove what a stack's runs shared, now that they have all been released."""
+
     def require_storage(self) -> None:  # noqa: B027
         """Raise if the folder that holds the runs is missing, where that would read as there being none."""
 
@@ -90,6 +93,14 @@ class Target(ABC):
     @abstractmethod
     def capacity(self) -> Capacity:
         """Pools or queues, and machines."""
+
+    @abstractmethod
+    def set_limits(self, spec: RunSpec) -> None:
+        """Put the spec's changeable fields where its runners look for them."""
+
+    def check_limits(self, spec: RunSpec) -> str:
+        """What the scheduler will do about a new time limit. Raises InvalidError if it would end the run."""
+        return ""
 
     @abstractmethod
     def cancel(self, name: str, reason: str) -> None:

@@ -1,13 +1,16 @@
-"""Commands that look at runs."""
+"""Commands that watch over runs."""
 
 import sys
 import time
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ...errors import printable
 from ..options import EXIT_NO, EXIT_STILL_LIVE, AsJson, Rank, Run, Stack, complete_run, duration, open_session
+
+if TYPE_CHECKING:
+    from ...model.spec import Status
 
 commands = typer.Typer()
 
@@ -20,25 +23,49 @@ def ps(
     ] = None,
     mine: Annotated[bool, typer.Option("--mine", help="Only your own.")] = False,
     live: Annotated[bool, typer.Option("--live", help="Only those that have not ended.")] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only those that were live within this, like 12h.")
+    ] = None,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep the list up to date.")] = False,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """List everyone's runs, and what each run and owner has spent."""
-    from ...runs.outcome import run_json
-    from .. import terminal, views
+    """List everyone's runs, which need a look, and what each run and owner has spent."""
+    from .. import listing
 
+    span = duration("--since", since) if since else float("inf")
     session = open_session(context, stack)
-    listed = session.select(sweep).runs if sweep else session.runs()
-    runs = [run for run in listed if (run.live or not live) and (not mine or session.owns(run))]
-    if as_json:
-        terminal.print_json([run_json(run) for run in runs])
-    elif runs and sweep:
-        views.print_trials(runs)
-    elif runs:
-        views.print_runs(runs)
-        views.print_spend(runs)
+    chosen = session.select(sweep) if sweep else None
+
+    def is_wanted(run: "Status") -> bool:
+        is_recent = run.live or (not live and time.time() - (run.ended or run.created) <= span)
+        is_chosen = not chosen or bool(chosen.sweep) or run.name == chosen.runs[0].name
+        return is_recent and is_chosen and (not mine or session.owns(run))
+
+    def show(runs: "list[Status]") -> None:
+        none = f"No {'such ' if mine or live or since else ''}runs in {session.place}."
+        listing.print_list(runs, bool(sweep), as_json, none)
+
+    if watch:
+        listing.keep_listing(session, chosen.sweep if chosen else None, is_wanted, show)
     else:
-        print(f"No {'such ' * (mine or live)}runs in {session.place}.", file=sys.stderr)
+        show(list(filter(is_wanted, chosen.runs if chosen else session.runs())))
+
+
+@commands.command()
+def extend(
+    context: typer.Context,
+    run: Run = None,
+    timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Its new total, like 36h.")] = None,
+    budget: Annotated[str | None, typer.Option(metavar="USD", help="Its new total, like 500.")] = None,
+    stack: Stack = None,
+) -> None:
+    """Set a live run's timeout or budget, and restart nothing."""
+    from ...runs import extend, limits
+
+    session, given = open_session(context, stack), {"timeout": timeout, "budget": budget}
+    spec = extend.extend(session, session.find(run), {name: one for name, one in given.items() if one})
+    print(limits.describe_limits(spec, session.target))
 
 
 @commands.command()

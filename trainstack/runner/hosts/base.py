@@ -7,17 +7,21 @@ import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, Callable
+from typing import TYPE_CHECKING, BinaryIO, Callable
 
 from .. import files, sharing
 from ..attempt import Attempt
 from ..files import Json
 from ..folder import RunFolder
 
+if TYPE_CHECKING:
+    from ..notices.events import Notices
+
 RUNS = Path("/checkpoints/runs")  # in a container
 ARCHIVES = Path("/checkpoints/.trainstack/code")  # likewise
 CACHE = Path("/cache")
 MOUNTS = ("data", "checkpoints", "cache")
+NOTIFY = ("TRAINSTACK_NOTIFY_URL", "TRAINSTACK_NOTIFY_EVENTS")  # among the secrets, but not for the script
 CACHES = {
     "PIP_CACHE_DIR": "pip",
     "UV_CACHE_DIR": "uv",
@@ -42,6 +46,23 @@ class Host:
     signals_all: bool = False  # the scheduler signals the script itself, and perhaps before the runner
     stays: bool = False  # the scheduler starts no new runner for the next attempt, and ends no job
     copies: bool = False  # whether `keep_copy` leads anywhere
+    needs_backstop: bool = False  # nothing else would end a runner that hangs, and its machine costs money
+
+    def __post_init__(self) -> None:
+        self.notify_url, events = (self.secrets.get(name, "") for name in NOTIFY)
+        self.notify_events = events.split(",") if self.notify_url else []
+        self.secrets = {name: value for name, value in self.secrets.items() if name not in NOTIFY}
+
+    def masked(self) -> list[str]:
+        """What no log may show."""
+        return [*self.secrets.values(), *filter(None, [self.notify_url])]
+
+    def notices(self, spec: Json) -> Notices | None:
+        if not self.notify_url:
+            return None
+        from ..notices.events import Notices
+
+        return Notices(spec, self.folder, self.notify_url, self.notify_events)
 
     @property
     def visits(self) -> Path:
@@ -144,6 +165,10 @@ class Host:
     def cancelled(self) -> str | None:
         """Why the run was stopped on purpose, if it was. It may ask a server, so call it sparingly."""
         return self.folder.cancel_reason()
+
+    def changed_limits(self) -> Json | None:
+        """The fields of the spec that `extend` or an update has changed. It may ask a server."""
+        return files.read(self.folder.limits)
 
     def publish(self, progress: Json) -> bool:
         """Send the run's progress to those who cannot read its folder. False if that failed."""

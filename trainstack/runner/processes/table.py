@@ -45,12 +45,19 @@ def _children_by_parent() -> dict[int, list[int]]:
     return children
 
 
-def descendants() -> list[int]:
+def descendants(is_wanted: Callable[[dict[str, str]], bool] | None = None) -> list[int]:
+    """With `is_wanted`, also the machine's other processes whose variables it accepts."""
     children = _children_by_parent()
     found = children.pop(os.getpid(), [])
     for pid in found:
         found.extend(children.pop(pid, []))
-    return found
+    others = (pid for own in children.values() for pid in own)
+    return found + [pid for pid in others if is_wanted and is_wanted(_variables(pid))]
+
+
+def cpu_seconds(pid: int) -> float:
+    """With those of the children that it has waited for."""
+    return sum(map(int, _stat(pid)[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
 class Process:
@@ -90,6 +97,23 @@ class Process:
         """The name of the program, or of the script or module that Python runs."""
         names = [os.path.basename(word) for word in self._words if not word.startswith("-")] or [""]
         return names[1] if names[0].startswith("python") and len(names) > 1 else names[0]
+
+    @property
+    def command(self) -> str:
+        return " ".join(self._words).strip()
+
+    def variable(self, name: str) -> str | None:
+        """As it was started with."""
+        found = re.search(rb"(?:^|\0)%s=([^\0]*)" % name.encode(), self._environment)
+        return os.fsdecode(found[1]) if found else None
+
+    @property
+    def is_python(self) -> bool:
+        """By its executable, as a process can change its name."""
+        try:
+            return os.path.basename(os.readlink(PROC / f"{self.pid}/exe")).startswith("python")
+        except OSError:
+            return False
 
     @property
     def is_shell(self) -> bool:

@@ -26,7 +26,11 @@ OOM_COUNTERS = (Path("/sys/fs/cgroup/memory.events"), Path("/sys/fs/cgroup/memor
 SIGNS = {
     "ray-failed": r"^trainstack: Ray failed",
     "cuda-out-of-memory": r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED"
-    r"|OOM when allocating tensor|RESOURCE_EXHAUSTED: Out of memory",
+    r"|OOM when allocating tensor|RESOURCE_EXHAUSTED: Out of memory"
+    r"|Cuda failure (\d+ )?'out of memory'|Failed to CUDA (calloc|malloc)"  # NCCL
+    r"|Triton Error \[CUDA\]: .*out of memory"
+    r"|Out of memory allocating [\d,]+ bytes|cudaErrorMemoryAllocation"  # CuPy
+    r"|MPS backend out of memory",
     "shared-memory": r"(insufficient|out of) shared memory"
     r"|unable to (write to file </torch_|allocate shared mem)"
     r"|Error while creating shared memory segment|/dev/shm.*No space left|No space left.*/dev/shm",
@@ -40,6 +44,8 @@ SIGN_WORDS = (
     b"_MEMORY",
     b"_ALLOC_",
     b"OOM when",
+    b"Failed to CUDA",
+    b"MemoryAllocation",
     b"unable to",
     b"bad_alloc",
     b"No space",
@@ -201,4 +207,4 @@ def first_failure(result: Json, outcomes: dict[int, Json]) -> Json:
     if is_echo and told and not result.get("found", {}).get("telling"):
         rank = min(told)
         result = explain({**result, "reason": f"the script failed on node {rank}"}, told[rank])
-    return {key: value for key, value in result.items() if key != "found"}
+    return {key: value for key, value in result.items() if key not in ("found", "places")}

@@ -11,7 +11,7 @@ from .. import CODE_TIME
 from ..attempt import Attempt
 from ..files import Json
 from ..frameworks import ray_settings
-from ..hosts.base import Host
+from ..hosts.base import NOTIFY, Host
 from . import driver
 
 # What the runner sets. A run's own environment may not.
@@ -62,7 +62,7 @@ def environment(spec: Json, host: Host, attempt: Attempt) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         **host.caches(),
         **spec["version"],
-        **{k: v for k, v in os.environ.items() if k not in VARIABLES},
+        **{k: v for k, v in os.environ.items() if k not in (*VARIABLES, *NOTIFY)},
     }
     env.update(
         PET_NNODES=str(spec["nodes"]),

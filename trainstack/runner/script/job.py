@@ -16,6 +16,7 @@ from ..hosts.base import Host
 from ..metrics.collector import Collector
 from ..output import Log, Redactor
 from ..packages import request
+from ..processes import table
 from ..processes.children import Children
 from . import arguments, causes, environment, outputs, setup_environment, shell, srun
 
@@ -38,6 +39,7 @@ class Job:
         self.ends_with_node_0 = self._stands_by or spec["framework"] == "ray"
         on_every_node = bool(spec.get("slurm")) and spec["nodes"] > 1 and not srun.starts_once(spec)
         self._may_wait_for_srun = on_every_node and host.rank == 0
+        self._begun = self._stands_by
         self.process: subprocess.Popen[bytes] | None = None
 
     def _warn(self, kind: str, text: str, about: str = "") -> None:
@@ -90,6 +92,10 @@ class Job:
             env["SLURM_SUBMIT_DIR"] = str(self._root)
         if spec["packages"]:
             env[request.VARIABLE] = request.request_for(spec, host, self._root, self._marks / "venv")
+        if {spec["stall"]["then"], spec["idle"]["then"]} != {"warn"}:
+            from ..watching.stacks import install_hook
+
+            env["TRAINSTACK_HOOK"] = str(install_hook(self._marks / "hook"))
         pipe = setup_environment.listen(self._marks, env, host.secrets)
         env["TRAINSTACK_ENVIRONMENT_FD"] = str(pipe)
         try:
@@ -106,6 +112,27 @@ class Job:
             )
         finally:
             os.close(pipe)
+
+    def has_begun(self) -> bool:
+        """Whether its environment is built and `run.setup` is over."""
+        self._begun = self._begun or (self._marks / "script").exists()
+        return self._begun
+
+    def pids(self) -> list[int]:
+        """The script's processes on this node."""
+        return table.descendants(srun.is_task if srun.starts_once(self._spec) else None)
+
+    def log_stacks(self) -> list[Json]:
+        """Returns where this node's ranks stood."""
+        from ..watching.stacks import dump
+
+        if not table.available():
+            return []
+        once = srun.starts_once(self._spec)  # then its tasks, on every node, run node 0's copy of the code
+        root = self._root.with_name(f"node-0.attempt-{self._attempt.number}") if once else self._root
+        tops = table.snapshot() + (table.trees(srun.is_task) if once else [])
+        places = dump(tops, self._host.rank, root, self._log)
+        return [{**one, "place": self._redactor.mask_text(one["place"])} for one in places]
 
     def stop(self, children: Children) -> None:
         """Returns when none of the script's processes is left on this node."""

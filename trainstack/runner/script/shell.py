@@ -47,6 +47,7 @@ unset trainstack_status; cd "$TRAIN_REPO_ROOT" || exit
 { command -p env -0; printf '\000'; } 2>/dev/null > "/dev/fd/$TRAINSTACK_ENVIRONMENT_FD" || :
 """
 DRIVER = '[ -z "${TRAINSTACK_DRIVER_CHECK-}" ] || "$TRAINSTACK_PYTHON" -I "$TRAINSTACK_RUNNER" driver || :\n'
+HOOK = '[ -z "${TRAINSTACK_HOOK-}" ] || export PYTHONPATH="$TRAINSTACK_HOOK${PYTHONPATH:+:$PYTHONPATH}"\n'
 STARTED = 'true > "$TRAINSTACK_MARKS/script" || :\n'
 ARGUMENTS = 'eval "set -- $TRAINSTACK_ARGS"\n'
 COMMAND = 'trainstack_part=command; eval "$TRAINSTACK_COMMAND"; exit "${trainstack_status-$?}"'
@@ -139,7 +140,8 @@ def program(spec: Json, root: Path, arguments: list[str]) -> tuple[str, dict[str
     if spec["framework"] in LAUNCHERS:
         variables["TRAINSTACK_ENTRY"] = watch + entry
         entry = LAUNCHERS[spec["framework"]] + """ "$TRAINSTACK_SHELL" -c 'eval "$TRAINSTACK_ENTRY"'"""
-    return (PACKAGES if spec["packages"] else "") + watch + SETUP + DRIVER + STARTED + entry, variables
+    building = PACKAGES if spec["packages"] else ""
+    return building + watch + SETUP + DRIVER + HOOK + STARTED + entry, variables
 
 
 def failures(marks: Path) -> list[Failure]:

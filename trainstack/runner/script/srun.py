@@ -37,7 +37,7 @@ def as_under_sbatch(env: dict[str, str], own: dict[str, str]) -> dict[str, str]:
     return {**json.loads(env[BATCH_VARIABLES]), **kept}
 
 
-def _is_task(variables: dict[str, str]) -> bool:
+def is_task(variables: dict[str, str]) -> bool:
     """Whether a process with these belongs to a step that the script has started on this node."""
     here = all(variables.get(name) == os.environ[name] for name in ("SLURM_JOB_ID", "SLURMD_NODENAME"))
     other_step = variables.get("SLURM_STEP_ID") not in (None, os.environ["SLURM_STEP_ID"])
@@ -45,7 +45,7 @@ def _is_task(variables: dict[str, str]) -> bool:
 
 
 def kill_tasks() -> None:
-    for top in table.trees(_is_task):
+    for top in table.trees(is_task):
         for process in top.family():
             send(process.pid, SIGKILL)
 
@@ -53,7 +53,7 @@ def kill_tasks() -> None:
 def _stop_tasks(deadline: float, script_gone: threading.Event) -> None:
     """Until the script has gone, its srun may yet start some."""
     while time.monotonic() < deadline:
-        last, tops = script_gone.is_set(), table.trees(_is_task)
+        last, tops = script_gone.is_set(), table.trees(is_task)
         if last and not tops:
             return
         ending = Stop(tops)

@@ -14,10 +14,10 @@ from ...runner.files import Json
 from ...runner.hosts.base import MOUNTS
 from ...runner.hosts.batch import aws
 from ...runner.hosts.batch.host import run_keys
+from ...runner.watching.limit import BACKSTOP
 from .layout import HELPER_PROFILE, BatchLayout, queue_name
 
 MAX_ATTEMPTS = 10
-BACKSTOP = 900  # seconds past a run's own limit, should its runner hang
 # All but these. A multi-node job's first interface, `ecs-eth0`, leads only to its own machine's ECS agent.
 NCCL_INTERFACES = "^lo,docker,ecs-"
 HELPER_LIFE = 6 * 3600
@@ -110,7 +110,7 @@ def for_run(
     if spec.nodes > 1:
         container["environment"].append({"name": "NCCL_SOCKET_IFNAME", "value": NCCL_INTERFACES})
     definition: Json = {"jobDefinitionName": place.named(shared or spec.name), "retryStrategy": RETRIES}
-    if spec.time_limit:
+    if spec.time_limit and not spec.limits:  # Batch cannot raise a job's timeout
         definition["timeout"] = {"attemptDurationSeconds": spec.time_limit + BACKSTOP}
     if spec.nodes == 1:
         definition |= {"type": "container", "containerProperties": container}

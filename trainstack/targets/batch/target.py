@@ -1,6 +1,7 @@
 """The verbs of the `batch` target. Pulumi has no resource for a job, so they call AWS themselves."""
 
 import contextlib
+import json
 import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -151,6 +152,9 @@ class BatchTarget(Target):
         from .machines import capacity
 
         return capacity(self.place, read_layout(self.place), self.runs())
+
+    def set_limits(self, spec: RunSpec) -> None:
+        self.records.note(spec.name, limits=json.dumps(spec.changeable()))
 
     def cancel(self, name: str, reason: str) -> None:
         run = self.observe(name)

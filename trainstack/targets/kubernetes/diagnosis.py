@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from ...runner.files import Json
+from ...runner.hosts.pod.starts import PULL_FAILURES
 from . import kinds
 from .kinds import Kind
 from .pods import condition, container_state, gpus_of, is_active, timestamp, waiting_reason
@@ -14,7 +15,6 @@ from .pools import GPU
 Evidence = Callable[[Kind, str | None], list[Json]]
 Finding = tuple[str, str]
 
-PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 PLUGIN_PATIENCE = 300  # seconds in which a new node should have reported its GPUs
 MOST_NAMED = 5
 

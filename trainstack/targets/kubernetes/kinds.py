@@ -45,6 +45,7 @@ KUEUE = "kueue.x-k8s.io/v1beta2"
 CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 CLUSTER_QUEUE = Kind(KUEUE, "ClusterQueue", "clusterqueues", namespaced=False)
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+CRON_JOB = Kind("batch/v1", "CronJob", "cronjobs")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
 EVENT = Kind("v1", "Event", "events")
 FLAVOUR = Kind(KUEUE, "ResourceFlavor", "resourceflavors", namespaced=False)

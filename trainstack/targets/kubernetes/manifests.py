@@ -122,6 +122,17 @@ def _rights(spec: RunSpec) -> list[tuple[Kind, Json]]:
     return [(kinds.ROLE, role), (kinds.ROLE_BINDING, binding)]
 
 
+def account(metadata: Json, namespace: str, rules: list[Json]) -> list[tuple[Kind, Json]]:
+    """A service account with these rights."""
+    reference = {"apiGroup": kinds.ROLE.group, "kind": "Role", "name": metadata["name"]}
+    subjects = [{"kind": "ServiceAccount", "name": metadata["name"], "namespace": namespace}]
+    return [
+        (kinds.SERVICE_ACCOUNT, kinds.SERVICE_ACCOUNT.new(metadata)),
+        (kinds.ROLE, kinds.ROLE.new(metadata, rules=rules)),
+        (kinds.ROLE_BINDING, kinds.ROLE_BINDING.new(metadata, roleRef=reference, subjects=subjects)),
+    ]
+
+
 def claim_volumes(claims: dict[str, str]) -> tuple[list[Json], list[Json]]:
     """One volume for each claim, however many places it is mounted at."""
     names = {claim: place for place, claim in reversed(claims.items())}

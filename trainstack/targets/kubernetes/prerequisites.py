@@ -39,10 +39,13 @@ def examine(api: Api, layout: Layout) -> Iterator[Check]:
         f"{verb} {kind.plural}"
         for kind, verbs in rights.IN_NAMESPACE.items()
         for verb in verbs
-        if verb in ("list", "create", "delete") and not api.may(verb, kind)
+        if verb in ("list", "create", "delete") and kind != kinds.CRON_JOB and not api.may(verb, kind)
     ]
     detail = f"you may not {', '.join(denied)}" if denied else "you may launch, watch and stop runs"
     yield check("rights", not denied, detail, "Ask to be added to the platform's kubernetes.launchers.")
+    if not denied and not api.may("create", kinds.CRON_JOB):
+        detail = "you may not create cronjobs, so run.startTimeout is not enforced"
+        yield Check("rights", "warning", detail, "`pulumi up` on the platform grants that.")
     for name in dict.fromkeys(layout.claims.values()) if not denied else ():
         claim = api.get(kinds.CLAIM, name)
         if claim and claim["status"].get("phase") == "Bound":

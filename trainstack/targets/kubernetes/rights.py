@@ -26,6 +26,7 @@ IN_NAMESPACE: dict[Kind, tuple[str, ...]] = {
     kinds.JOB: (*READ, "create", "delete"),
     kinds.SERVICE_ACCOUNT: (*READ, "create", "delete"),
     kinds.WORKLOAD: READ,
+    kinds.CRON_JOB: WRITE,  # for `run.startTimeout`, without which a launcher can do all else
 }
 IN_CLUSTER: dict[Kind, tuple[str, ...]] = {
     kinds.NAMESPACE: ("get",),

@@ -4,6 +4,7 @@ from ...model.record import read_record, restarting
 from ...model.spec import Status
 from ...runner.files import Json
 from ...runner.hosts.pod.host import JOB_DELETED
+from ...runner.hosts.pod.killed import OUT_OF_MEMORY
 from .diagnosis import Evidence, why_waiting
 from .pods import condition, container_state, is_active, timestamp
 
@@ -17,7 +18,7 @@ def _failure(failed: Json, pods: list[Json]) -> Json:
     if end is None:
         return {"state": "failed", "reason": failed.get("message", "")}
     if end.get("reason") == "OOMKilled":
-        reason = "it ran out of memory, and the kernel ended its container (OOMKilled)"
+        reason = OUT_OF_MEMORY
         return {"state": "failed", "exit_code": end["exitCode"], "reason": reason, "cause": "out-of-memory"}
     reason = ": ".join(filter(None, (end.get("reason"), end.get("message"))))
     return {"state": "failed", "exit_code": end["exitCode"], "reason": f"its container ended ({reason})"}

@@ -232,6 +232,11 @@ class Survey:
         alike = {
             (pod_of(one[1]).to_json(), one[1].nodes, one[1].framework, one[1].id): one for one in launches
         }
+        if alike and not self.api.may("create", kinds.CRON_JOB):
+            self.findings.warn(
+                "run.startTimeout is not enforced, as you may not create CronJobs here. `pulumi up` on the "
+                "platform grants that. Until then, a run that cannot start holds its node until it is killed."
+            )
         for request, spec in alike.values():
             pod, template = pod_of(spec), pod_template(spec)
             key = request.key("pod") if request.config.pod else "kubernetes.pod"

@@ -7,7 +7,6 @@ from ...errors import TrainstackError
 from ...model.spec import RunSpec, Status
 from ...runner.files import Json
 from ...runner.hosts.pod.api import SWEEP_LABEL, record_name
-from ...runner.hosts.pod.host import BOOTSTRAP
 from ...runner.hosts.pod.trials import pack_objects
 from ..base import Sweeper
 from ..sweeper import SweepWork, feeder_name, for_each, is_waiting
@@ -15,8 +14,7 @@ from . import kinds, manifests, rights
 from .jobs import job_objects
 from .kinds import Kind
 from .pods import condition
-from .pools import cpu_toleration
-from .rules import with_rules
+from .runner_pod import runner_pod
 from .target import KubernetesTarget
 
 DEFAULT_PARALLEL = 100
@@ -47,31 +45,13 @@ def _metadata(name: str, sweep: str) -> Json:
 def _feeder(work: SweepWork, trial: RunSpec) -> list[tuple[Kind, Json]]:
     name, pod = feeder_name(work.sweep), manifests.pod_of(trial)
     metadata = _metadata(name, work.sweep)
-    container = {
-        "name": "feeder",
-        "image": pod.helper_image,
-        "command": [*manifests.RUNNER, "feed", str(work.parallel or DEFAULT_PARALLEL), "pod", work.sweep],
-        "resources": {"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}},
-        "volumeMounts": [{"name": "runner", "mountPath": str(BOOTSTRAP)}],
-    }
-    spec = {
-        "restartPolicy": "OnFailure",
-        "terminationGracePeriodSeconds": 0,
-        "serviceAccountName": name,
-        "imagePullSecrets": [{"name": secret} for secret in pod.image_pull_secrets],
-        "tolerations": [cpu_toleration(pod.platform)],
-        "containers": [container],
-        "volumes": [{"name": "runner", "configMap": {"name": manifests.shared_runner_name(work.sweep)}}],
-    }
-    template = with_rules({"metadata": {"labels": metadata["labels"]}, "spec": spec}, pod.helper_rules)
-    job = {"backoffLimit": 1000, "template": template}
-    reference = {"apiGroup": kinds.ROLE.group, "kind": "Role", "name": name}
-    subjects = [{"kind": "ServiceAccount", "name": name, "namespace": pod.namespace}]
+    words = ["feed", str(work.parallel or DEFAULT_PARALLEL), "pod", work.sweep]
+    template = runner_pod(
+        pod, "feeder", words, name, manifests.shared_runner_name(work.sweep), metadata["labels"]
+    )
     return [
-        (kinds.SERVICE_ACCOUNT, kinds.SERVICE_ACCOUNT.new(metadata)),
-        (kinds.ROLE, kinds.ROLE.new(metadata, rules=rights.rules(FEEDER_RIGHTS))),
-        (kinds.ROLE_BINDING, kinds.ROLE_BINDING.new(metadata, roleRef=reference, subjects=subjects)),
-        (kinds.JOB, kinds.JOB.new(metadata, spec=job)),
+        *manifests.account(metadata, pod.namespace, rights.rules(FEEDER_RIGHTS)),
+        (kinds.JOB, kinds.JOB.new(metadata, spec={"backoffLimit": 1000, "template": template})),
     ]
 
 
@@ -90,6 +70,7 @@ class KubernetesSweeper(Sweeper[KubernetesTarget]):
         for_each(
             enumerate(work.new), lambda one: api.create(kinds.CONFIG_MAP, _record(one[1], now + one[0] / 1e6))
         )
+        self.target.check_starts(work.new)
 
     def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
         for kind, body in _feeder(work, live[-1].spec) if any(map(is_waiting, live)) else ():

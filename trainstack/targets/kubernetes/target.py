@@ -17,7 +17,7 @@ from ...runner.hosts.pod.api import create_patiently, record_name
 from ..base import RELEASED, Target, check_resubmission, readable
 from ..capacity import Capacity
 from ..store import NO_RUN
-from . import kinds, manifests
+from . import kinds, manifests, start_check
 from .diagnosis import Evidence
 from .jobs import job_objects
 from .pods import running_pod
@@ -36,7 +36,7 @@ def _uses_ray(record: Json) -> bool:
 def _expects_a_job(record: Json) -> bool:
     data = record.get("data", {})
     with contextlib.suppress(ValueError, TypeError):  # a damaged record is reported when it is read
-        is_over = "cancelled" in data or "ended" in json.loads(data.get("progress", "{}"))
+        is_over = "cancelled" in data or "failed" in data or "ended" in json.loads(data.get("progress", "{}"))
         return not is_over and ("submitted" in data or "progress" in data)
     return False
 
@@ -85,6 +85,7 @@ class KubernetesTarget(Target):
             check_resubmission(earlier, spec)
         else:
             self._prepare(spec, archive)
+        self.check_starts([spec])
         if spec.framework == "ray" or spec.is_direct:
             unmade = () if earlier and earlier.submitted else job_objects(earlier.spec if earlier else spec)
             for kind, body in unmade:
@@ -101,6 +102,17 @@ class KubernetesTarget(Target):
                 self.api.delete(kind, body["metadata"]["name"])
                 self.api.create(kind, body)
         self.api.create(kinds.CONFIG_MAP, manifests.record(spec))
+
+    def check_starts(self, specs: Sequence[RunSpec]) -> None:
+        """Call it once they have their records. A launcher that lacks the right was warned by the preview."""
+        if bounded := [spec for spec in specs if spec.start_timeout]:
+            with contextlib.suppress(ForbiddenError):
+                start_check.schedule(self.api, min(bounded, key=lambda spec: spec.start_timeout or 0))
+
+    def close_for_runs(self, scope: str) -> None:
+        if self.exists:
+            with contextlib.suppress(ForbiddenError):
+                start_check.remove(self.api, scope)
 
     def await_runtime(self, spec: RunSpec) -> None:
         """Returns when Trainer knows the run's runtime. Any other refusal is left for Pulumi to meet."""
@@ -212,6 +224,9 @@ class KubernetesTarget(Target):
         from .machines import capacity
 
         return capacity(self.api)
+
+    def set_limits(self, spec: RunSpec) -> None:
+        self._note(spec.name, limits=json.dumps(spec.changeable()))
 
     def cancel(self, name: str, reason: str) -> None:
         run = self.observe(name)

@@ -95,7 +95,7 @@ class LocalTarget(Target):
             if record["state"] in LIVE:
                 record |= self._progress(folder, is_trial=bool(record["spec"].get("trial")))
             record |= {"checkpoint_dir": str(folder.checkpoints), "released": folder.released.exists()}
-            return Status.from_data(record)
+            return Status.from_record(record)
         except OSError as error:
             if isinstance(error, PermissionError) and sharing.is_anothers(folder.path):
                 raise UnreadableRecordError(f"{folder.path} is another user's, and closed to you.") from None
@@ -119,7 +119,8 @@ class LocalTarget(Target):
             return {**progress, "state": "starting"} if progress["state"] == "queued" else progress
         if "reason" in claim and not is_trial:  # which the next update starts
             reason = "its runner vanished while it waited for GPUs, as after a reboot"
-            return {"state": "lost", "reason": reason, "ended": gpus.claim_path(folder).stat().st_mtime}
+            ended = gpus.claim_path(folder).stat().st_mtime
+            return {**progress, "state": "lost", "reason": reason, "ended": ended}
         if not progress["attempts"]:
             return {"reason": "not started yet; `pulumi up` starts it", "submitted": False}
         if processes.members(folder):
@@ -163,6 +164,10 @@ class LocalTarget(Target):
             runs=tuple(run.name for run in live if run.state != "queued"),
         )
         return Capacity(machines=[machine])
+
+    def set_limits(self, spec: RunSpec) -> None:
+        sharing.require_own(self.folder(spec.name).path)
+        files.write(self.folder(spec.name).limits, spec.changeable())
 
     def cancel(self, name: str, reason: str) -> None:
         folder, run = self.folder(name), self.observe(name)

@@ -5,9 +5,12 @@ The options are arguments and not #SBATCH lines, so that sbatch parses no user's
 
 from pathlib import Path
 
+from ...errors import InvalidError
 from ...model.spec import RunSpec, SlurmSpec
+from ...model.units import show_seconds
 from ...runner.folder import RunFolder
 from ...runner.hosts.slurm.squeue import batch_script
+from .options import shortest_stay
 
 ALWAYS = {"open-mode": "append", "export": "ALL"}
 
@@ -32,3 +35,19 @@ def script(spec: RunSpec, folder: RunFolder) -> str:
 
 def folder_of(home: str, name: str) -> RunFolder:
     return RunFolder(Path(home) / "runs" / name)
+
+
+def outlasting(spec: RunSpec) -> str:
+    """What happens if the run's time limit is past its job's, which only an admin can raise."""
+    assert spec.slurm
+    options = dict(option[2:].partition("=")[::2] for option in spec.slurm.options)
+    minutes = int(options["time"]) if options.get("time", "").isdecimal() else None
+    if minutes and spec.time_limit and spec.time_limit + shortest_stay(spec.grace) <= minutes * 60:
+        return ""
+    when = f"after {show_seconds(minutes * 60)}" if minutes else "at its own time limit"
+    if "USR1" not in options.get("signal", "") or "no-requeue" in options:
+        what = f"Slurm ends its job {when}, and its options keep it from being requeued"
+        if minutes:
+            raise InvalidError(what, "once it has ended, go on with run.resumeFrom.")
+        return f"{what}."
+    return f"Slurm ends its job {when}. Each time, the run is told to save, is requeued, and starts again."

@@ -80,7 +80,7 @@ def status_of(run: Json, home: str) -> Status:
     try:
         check_format(record["format"], str(folder.record))
         found = record | _from_slurm(run) if "progress" in run else record
-        return Status.from_data(
+        return Status.from_record(
             found | {"checkpoint_dir": str(folder.checkpoints), "released": run["released"]}
         )
     except (ValueError, KeyError, TypeError):

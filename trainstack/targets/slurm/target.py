@@ -167,6 +167,12 @@ class SlurmTarget(Target):
         ]
         return Capacity(pools, list(machines.values()))
 
+    def set_limits(self, spec: RunSpec) -> None:
+        self.ask("set_limits", name=spec.name, changes=spec.changeable())
+
+    def check_limits(self, spec: RunSpec) -> str:
+        return sbatch.outlasting(spec)
+
     def cancel(self, name: str, reason: str) -> None:
         self.sweeper.stop(list(filter(None, [self.observe(name)])), reason, release=False)
 

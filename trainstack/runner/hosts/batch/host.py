@@ -70,6 +70,7 @@ class BatchJob(Host):
             secrets=_secrets(),
             mounts=tuple(f"/{name}" for name in MOUNTS),
             copies=True,
+            needs_backstop=True,
         )
         self._name = spec["name"]
         self._keys = run_keys(self._name)
@@ -92,6 +93,10 @@ class BatchJob(Host):
         except OSError as error:
             complain(f"cannot ask whether this run was cancelled: {error}")
             return None
+
+    def changed_limits(self) -> Json | None:
+        found: Json | None = json.loads(read_record(self._name, tries=2).get("limits", "null"))
+        return found
 
     def publish(self, progress: Json) -> bool:
         # With the job's id: should Batch have started two, this is the one that counts.

@@ -6,8 +6,10 @@ import json
 import os
 import re
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Callable
+from urllib.parse import urlencode
 
 from ...files import Json
 
@@ -72,6 +74,23 @@ def call(method: str, path: str, body: Json | None = None, timeout: float = 2) -
     except ValueError as error:
         raise OSError(error) from error
     return answer
+
+
+def items(path: str, **query: str) -> Iterator[Json]:
+    """All of a list, a page at a time."""
+    query["limit"] = "200"
+    while page := call("GET", f"{path}?{urlencode(query)}", timeout=60):
+        yield from page["items"]
+        query["continue"] = page["metadata"].get("continue")
+        if not query["continue"]:
+            break
+
+
+def has_ended(job: Json) -> bool:
+    """Of a TrainJob or RayJob."""
+    status = job.get("status", {})
+    states = [one["type"] for one in status.get("conditions", []) if one["status"] == "True"]
+    return bool({"Complete", "Failed", "ValidationFailed"} & {*states, status.get("jobDeploymentStatus")})
 
 
 def create_patiently(create: Callable[[], object]) -> None:

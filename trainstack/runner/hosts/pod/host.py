@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 from typing import BinaryIO, Callable
 
+from ... import defaults
 from ...files import Json
 from ...folder import RunFolder
 from ..base import ARCHIVES, RUNS, Host, complain
@@ -67,7 +69,15 @@ class Pod(Host):
     def run(self, take_part: Callable[[], int]) -> int:
         if self.stays:  # KubeRay deletes a pod that has ended, and starts another in any case
             return take_part()
-        return killed.run_after_others(self._pods, self.folder.path.name, take_part)
+        return killed.run_after_others(self._pods, self.folder.path.name, take_part, self._tell_of_memory)
+
+    def _tell_of_memory(self) -> None:
+        """End the run in its folder, where its sweep's summary looks, and send the notice of that."""
+        with contextlib.suppress(OSError):
+            self.folder.end("failed", killed.OUT_OF_MEMORY, cause="out-of-memory", exit_code=killed.KILLED)
+            if notices := self.notices(defaults.complete(self.folder.spec())):
+                notices.follow(self.folder.progress())
+                notices.close()
 
     def check(self) -> None:
         claim = RUNS.parent
@@ -108,6 +118,12 @@ class Pod(Host):
             complain(f"cannot ask the API server whether this run was cancelled: {error}")
             return None
         return reason or (JOB_DELETED if job is None or job["metadata"].get("deletionTimestamp") else None)
+
+    def changed_limits(self) -> Json | None:
+        found: Json | None = json.loads(
+            (call("GET", self._record) or {}).get("data", {}).get("limits", "null")
+        )
+        return found
 
     def publish(self, progress: Json) -> bool:
         """Patch the run's record. A result waits out an outage, during which no node is freed anyway."""

@@ -16,6 +16,7 @@ from .api import call
 
 # By SIGKILL. Not 255, which an image for another processor can exit with: no runner would end that loop.
 KILLED = 137
+OUT_OF_MEMORY = "it ran out of memory, and the kernel ended its container (OOMKilled)"
 
 
 def _ends(pods: str, run: str) -> list[Json]:
@@ -36,20 +37,23 @@ def _ends(pods: str, run: str) -> list[Json]:
     return [end for end in ends if end.get("exitCode") == KILLED]
 
 
-def _code_after(ends: list[Json]) -> int:
+def _code_after(ends: list[Json], out_of_memory: Callable[[], None]) -> int:
     if any(end.get("reason") == "OOMKilled" for end in ends):
         complain("a node ran out of memory, so the run does not start again")
+        out_of_memory()
         return 1
     return EXIT_RESTART
 
 
-def run_after_others(pods: str, run: str, take_part: Callable[[], int]) -> int:
+def run_after_others(
+    pods: str, run: str, take_part: Callable[[], int], out_of_memory: Callable[[], None]
+) -> int:
     """The container's exit code. `pods` is the API path of the namespace's pods."""
     ends = _ends(pods, run)
     if ends:
         complain("a node's runner was killed")
-        return _code_after(ends)
+        return _code_after(ends, out_of_memory)
     code = take_part()
     if code == EXIT_RESTART:  # which would delete the dead pod, perhaps before its replacement has a node
-        return _code_after(_ends(pods, run))
+        return _code_after(_ends(pods, run), out_of_memory)
     return 1 if code == KILLED else code  # a script's own code must not read as a kill

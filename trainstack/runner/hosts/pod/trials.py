@@ -6,10 +6,9 @@ import base64
 import json
 import zlib
 from functools import partial
-from urllib.parse import urlencode
 
 from ...files import Json
-from .api import ACCOUNT, SWEEP_LABEL, call, create_patiently, record_name
+from .api import ACCOUNT, SWEEP_LABEL, call, create_patiently, has_ended, items, record_name
 
 
 def pack_objects(objects: list[tuple[str, Json]]) -> str:
@@ -33,31 +32,19 @@ class Trials:
         return objects
 
     def load(self) -> tuple[list[str], list[str]]:
-        waiting, live, query = (
-            [],
-            [],
-            {"labelSelector": f"{SWEEP_LABEL}={self._sweep},trainstack/record", "limit": "200"},
-        )
-        while page := call("GET", f"{self._records}?{urlencode(query)}", timeout=60):
-            for item in page["items"]:
-                name, data = item["metadata"]["labels"]["trainstack/run"], item["data"]
-                if "submitted" in data and "ended" not in json.loads(data.get("progress", "{}")):
-                    self._objects(name, data)
-                    live.append(name)
-                elif not {"submitted", "cancelled", "released"} & data.keys():
-                    waiting.append((data["created"], name))
-            query["continue"] = page["metadata"].get("continue")
-            if not query["continue"]:
-                break
+        waiting, live = [], []
+        for item in items(self._records, labelSelector=f"{SWEEP_LABEL}={self._sweep},trainstack/record"):
+            name, data = item["metadata"]["labels"]["trainstack/run"], item["data"]
+            if "submitted" in data and "ended" not in json.loads(data.get("progress", "{}")):
+                self._objects(name, data)
+                live.append(name)
+            elif not {"submitted", "cancelled", "released"} & data.keys():
+                waiting.append((data["created"], name))
         return [name for _, name in sorted(waiting)], live
 
     def _is_over(self, name: str) -> bool:
         job = call("GET", self._jobs[name], timeout=30)
-        status = (job or {}).get("status", {})
-        states = [one["type"] for one in status.get("conditions", []) if one["status"] == "True"]
-        return job is None or bool(
-            {"Complete", "Failed", "ValidationFailed"} & {*states, status.get("jobDeploymentStatus")}
-        )
+        return job is None or has_ended(job)
 
     def under_way(self, names: list[str]) -> list[str]:
         return [name for name in names if not self._is_over(name)]

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from ... import files, sharing
+from ... import HANGS, files, sharing
 from ...files import Json
 from ...folder import RunFolder
 from ...script import srun
@@ -134,7 +134,7 @@ def _start_nodes(folder: RunFolder, spec: Json) -> str:
 
 
 def _run_attempts(folder: RunFolder, spec: Json) -> None:
-    """A script's own failure is retried on the same nodes. An interruption goes back into the queue."""
+    """A script's own failure is retried on the same nodes, as is a hang. An interruption is requeued."""
     while not folder.current().verdict():
         before = len(folder.history())
         said = _start_nodes(folder, spec)
@@ -147,7 +147,10 @@ def _run_attempts(folder: RunFolder, spec: Json) -> None:
             if not OUTAGE.search(said):
                 folder.end("failed", f"its nodes did not start: {said[-400:]}")
             continue
-        if not folder.current().verdict() and folder.history()[-1]["state"] == "interrupted":
+        if folder.current().verdict():
+            return
+        last = folder.history()[-1]
+        if last["state"] == "interrupted" and last.get("cause") not in HANGS:
             with contextlib.suppress(OSError):
                 folder.save()
             if _is_running():

@@ -277,6 +277,9 @@ class Login:
             if release:
                 folder.released.touch(0o644)
 
+    def set_limits(self, name: str, changes: Json) -> None:
+        files.write(self._own_folder(name).limits, changes)
+
     def job_id(self, name: str) -> str | None:
         """A run's live job as `NUMBER` or `NUMBER;CLUSTER`. srun does not take its place in an array."""
         self._own_folder(name)

@@ -17,12 +17,12 @@ from . import containers
 
 def _build(folder: RunFolder, spec: Json) -> bool:
     """Build a run's environment, with the output in its log as attempt 0. False if that fails."""
-    secrets = files.read(folder.secrets) or {}
-    env = {**spec["version"], **containers.environment(spec, os.environ), **spec["env"], **secrets}
-    env[request.VARIABLE] = request.request_for(spec, home_host(folder, spec, 0, "", secrets))
+    host = home_host(folder, spec, 0, "", files.read(folder.secrets) or {})
+    env = {**spec["version"], **containers.environment(spec, os.environ), **spec["env"], **host.secrets}
+    env[request.VARIABLE] = request.request_for(spec, host)
     command = [*containers.python_in(folder, spec, gpus=False), "-I", str(folder.runner), "packages"]
     with open(folder.log(0, 0), "wb", buffering=0, opener=files.closed) as file:
-        log, pipe = Log([file], Redactor(secrets.values())), subprocess.PIPE
+        log, pipe = Log([file], Redactor(host.masked())), subprocess.PIPE
         try:
             process = subprocess.Popen(
                 command, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.STDOUT

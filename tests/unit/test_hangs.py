@@ -1,0 +1,125 @@
+"""`run.stall` and `run.idle`, with the real runner."""
+
+import sys
+
+import pytest
+from support.gpus import Smi
+from support.waiting import until
+
+from trainstack.runner.watching.hangs import Silence
+from trainstack.runner.watching.stacks import NO_HOOK, odd_one_first
+from trainstack.runs.health import health_of
+from trainstack.runs.outcome import attention
+
+GO = 'until [ -e "$TRAIN_CHECKPOINT_DIR/go" ]; do sleep .1; done'
+# It hangs in C with the interpreter's lock, until it gets SIGTERM. Then it saves.
+HANGS = """\
+import ctypes, os, signal, sitecustomize, sys
+
+def save(*_):
+    open(os.environ["TRAIN_CHECKPOINT_DIR"] + "/saved", "a").write(sitecustomize.OWN)
+    sys.exit(0)
+
+def step():
+    while True: ctypes.PyDLL(None).pause()
+
+signal.signal(signal.SIGTERM, save)
+print("training")
+step()
+"""
+
+
+def test_silence_is_a_warning_for_as_long_as_it_lasts(bench, receiver):
+    command = f"{GO}; while sleep .2; do echo on; done"
+    bench.submit(receiver.secrets("warning"), command=command, **{"stall.after": "2s"})
+    assert "no output, metric or written file for 2s" in receiver.await_event("stalled")["text"]
+    run = bench.target.observe("test-run")
+    assert (run.state, attention(run)) == ("running", ["stalled"])
+    (bench.folder.checkpoints / "go").touch()
+    until(lambda: not bench.warnings(), "the warning to go")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "run",
+    [
+        {"command": 'for i in {1..14}; do echo {} >> "$TRAIN_METRICS_FILE"; sleep .5; done'},
+        {"command": 'for i in {1..14}; do echo x > "$TRAIN_DATA_DIR/$i"; sleep .5; done'},
+        {"command": 'for i in {1..14}; do [ "$TRAIN_NODE_RANK" = 0 ] || echo x; sleep .5; done', "nodes": 2},
+        {
+            "command": "sleep $((7 - 7 * TRAIN_NODE_RANK))",
+            "setup": "sleep $((7 * TRAIN_NODE_RANK))",
+            "nodes": 2,
+        },
+    ],
+    ids=["metrics", "files", "another-node", "setup"],
+)
+def test_what_is_no_stall(bench, run):
+    assert bench.run(**run, **{"stall.after": "3s", "stall.then": "stop"}).state == "succeeded"
+
+
+def test_files_count_where_the_kernel_does_not_tell_of_them(tmp_path):
+    (tmp_path / "wandb").mkdir()
+    heartbeat, silence = tmp_path / "beat", Silence([tmp_path / "out", tmp_path / "wandb"], tmp_path / "beat")
+    (tmp_path / "out").mkdir()
+    for path in (tmp_path / "out" / "model", heartbeat):
+        path.touch()
+    assert not silence.lasts(30, now=100)
+    (tmp_path / "wandb" / "debug.log").touch()
+    assert silence.lasts(30, now=130)
+
+
+def test_stop_names_the_line_lets_the_trainer_save_and_is_not_retried(bench, repo):
+    repo.commit({"train.py": HANGS, "lib/sitecustomize.py": "OWN = 'its own'"})
+    keys = {"stall.after": "2s", "stall.then": "stop", "setup": "export PYTHONPATH=$PWD/lib", "retries": 2}
+    isolated = f"{sys.executable} -I -c 'import time; time.sleep(600)'"
+    command = f"ulimit -c unlimited; {isolated} & {sys.executable} train.py"
+    run = bench.run(repo=repo.url, command=command, **keys)
+    assert (run.state, run.cause, len(run.attempts)) == ("failed", "stalled", 1)
+    assert [one["place"] for one in health_of(run)["stood"]] == ["train.py:8 in step", NO_HOOK]
+    assert 'train.py", line 12 in <module>' in bench.log()
+    assert (bench.folder.checkpoints / "saved").read_text() == "its own"
+    assert list(bench.folder.path.rglob("core*")) == []
+
+
+@pytest.mark.long
+def test_restarts_end_after_three_that_saved_nothing(bench):
+    save = '[ "$TRAIN_ATTEMPT" != 2 ] || { sleep .1; touch "$TRAIN_CHECKPOINT_DIR/model"; }'
+    run = bench.run(command=f"{save}; sleep 600", **{"stall.after": "1s", "stall.then": "restart"})
+    assert [one["state"] for one in run.attempts] == ["interrupted"] * 4 + ["failed"]
+    assert (run.cause, "3 attempts in a row that saved no checkpoint" in run.reason) == ("stalled", True)
+    assert bench.warnings().keys() == {"restarted"}
+
+
+@pytest.mark.long
+def test_idle_gpus_stop_a_run_that_prints_and_busy_ones_are_no_progress(bench, monkeypatch):
+    smi = Smi(bench.tmp / "bin", monkeypatch)
+    smi.has(1)
+    smi.works_at(4)
+    keys = {
+        "profile": "gpus",
+        "idle.after": "2s",
+        "idle.then": "stop",
+        "stall.after": "4s",
+        "stall.then": "stop",
+    }
+    run = bench.run(command="while sleep .2; do echo on; done", **keys)
+    assert (run.state, run.cause, run.reason) == (
+        "failed",
+        "underused",
+        "it showed 4% use of its GPUs for 2s",
+    )
+    smi.works_at(100)
+    assert bench.run(command="sleep 600", **keys).cause == "stalled"
+
+
+def test_the_odd_one_out_comes_first():
+    def at(place, *ranks, waits=True):
+        return [{"who": f"rank {rank}", "place": place, "waits": waits} for rank in ranks]
+
+    many = odd_one_first([*at("reduce", *range(11, 0, -1)), *at("barrier", 0)])
+    assert [(one["place"], one["who"][:2], one["count"]) for one in many] == [
+        ("barrier", ["rank 0"], 1),
+        ("reduce", ["rank 1", "rank 2"], 11),
+    ]
+    assert odd_one_first([*at("reduce", 0), *at("load", 1, waits=False)])[0]["who"] == ["rank 1"]

@@ -1,0 +1,70 @@
+"""`notify.*`, with the real runner and a real server."""
+
+import signal
+
+import pytest
+from support.receiver import TOKEN
+from support.runs import advice, loaded
+
+from trainstack.config.sources import Secret
+from trainstack.errors import ConfigError
+
+STARTED = 'echo x >> "$TRAIN_CHECKPOINT_DIR/starts"; '
+
+
+def test_each_event_is_told_once_whatever_the_nodes_and_attempts(bench, receiver):
+    receiver.answers = [503]
+    command = f"""{STARTED} env; [ "$TRAIN_ATTEMPT" = 2 ] || sleep 600
+        echo '{{"loss": 0.25}}' >> "$TRAIN_METRICS_FILE"; echo '<!channel> @here [x](http://a) &'; exit 3"""
+    bench.submit(receiver.secrets(), command=command, setup="false\ntrue", nodes=3)
+    bench.starts(3)
+    bench.signal(signal.SIGTERM, rank=1)
+    bench.ended()
+    assert sorted(receiver.events()) == ["ended", "interrupted", "started", "step-failed"]
+    ended = receiver.notices[-1]
+    assert {key: ended[key] for key in ("event", "run", "state", "cause", "cost", "metrics")} == {
+        "event": "ended",
+        "run": "test-run",
+        "state": "failed",
+        "cause": "script-failed",
+        "cost": 0,
+        "metrics": {"loss": 0.25},
+    }
+    assert ended["text"].endswith("loss=0.25\n&lt;!channel&gt; @\u200bhere [x]\u200b(http://a) &amp;")
+    assert "NOTIFY_URL=" not in bench.log()
+    assert not any(
+        TOKEN.encode() in path.read_bytes() for path in bench.folder.path.rglob("*") if path.is_file()
+    )
+
+
+@pytest.mark.parametrize(
+    ("answer", "said"), [(404, "it answered 404"), pytest.param(None, "no answer", marks=pytest.mark.long)]
+)
+def test_a_receiver_that_fails_or_hangs_is_only_a_warning(bench, receiver, answer, said):
+    receiver.answers = [answer] * 9
+    assert bench.run(receiver.secrets("ended"), command="true").state == "succeeded"
+    assert said in bench.warnings()["notice-failed"]
+    assert len(receiver.answers) == 8  # a second try could tell it twice
+
+
+def test_the_url_is_a_secret_also_in_mistakes():
+    url = f"https://hooks.example/{TOKEN}"
+    assert loaded({"notify.url": Secret(f" {url}\n")}).config.runner_secrets == {
+        "TRAINSTACK_NOTIFY_URL": url,
+        "TRAINSTACK_NOTIFY_EVENTS": "ended,interrupted,warning",
+    }
+    for settings, said in (
+        ({"notify.url": url}, "--secret notify.url"),
+        ({"notify": url}, "a group of keys"),
+        ({"notify.uri": url}, "did you mean notify.url"),
+        ({"run.notify.url": url}, "unknown key"),
+        ({"notify.url": Secret(f"hooks.example/{TOKEN}")}, "not a URL"),
+        ({"notify.url": Secret(url), "notify.events": "ended,finished"}, "not a known value"),
+    ):
+        with pytest.raises(ConfigError, match=said) as caught:
+            loaded(settings)
+        assert TOKEN not in str(caught.value)
+
+
+def test_events_without_a_url_are_pointed_out(tmp_path):
+    assert "no effect until" in advice(tmp_path, {"notify.events": "started"}, command="true")

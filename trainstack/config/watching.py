@@ -1,0 +1,49 @@
+"""The keys for watching a run: `run.stall.*`, `run.idle.*` and `notify.*`."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
+
+from ..errors import InvalidError
+from ..runner.defaults import HANG_PATIENCE, IDLE_BELOW
+from .fields import AS_LIST, MAX_LINE, Seconds, key, one_of, whole
+from .section import Section
+
+Action = Annotated[Literal["warn", "restart", "stop"], one_of("warn", "restart", "stop")]
+Event = Annotated[
+    Literal["started", "ended", "interrupted", "warning"],
+    one_of("started", "ended", "interrupted", "warning"),
+]
+
+
+def _url(text: str) -> str:
+    """It is empty where the secret has not been decrypted."""
+    url = text.strip()
+    if url and (
+        len(url) > MAX_LINE or not re.fullmatch(r"(?i)https?://[\w.:\[\]-]+([/?][!-~]*)?", url, re.A)
+    ):
+        raise InvalidError("not a URL", "write it like https://HOST/PATH, with no space, user or password.")
+    return url
+
+
+class StallConfig(Section):
+    after: Seconds = key("how long no node may print, log a metric or write a file", HANG_PATIENCE, "`30m`")
+    then: Action = key("`warn`, `restart` or `stop`", "warn")
+
+
+class IdleConfig(Section):
+    after: Seconds = key("how long its GPUs may be little used", HANG_PATIENCE, "`30m`")
+    below: Annotated[int, whole(0, 100)] = key(
+        "the percentage that counts as that; 0 turns it off", IDLE_BELOW
+    )
+    then: Action = key("`warn`, `restart` or `stop`", "warn")
+
+
+class NotifyConfig(Section):
+    url: Annotated[str, AfterValidator(_url)] = key(
+        "set with `--secret`; gets a POST for each event", "", repr=False
+    )
+    events: Annotated[tuple[Event, ...], AS_LIST] = key(
+        "any of `started`, `ended`, `interrupted` and `warning`", ("ended", "interrupted", "warning")
+    )

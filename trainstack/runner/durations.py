@@ -1,0 +1,12 @@
+"""Writes a duration as the config has it, for the runner and the launcher alike."""
+
+SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def show_seconds(total: float, parts: int = 4) -> str:
+    rest, words = int(total), []
+    for unit, size in SECONDS.items():
+        count, rest = divmod(rest, size)
+        if count:
+            words.append(f"{count}{unit}")
+    return "".join(words[:parts]) or "0s"

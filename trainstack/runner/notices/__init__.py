@@ -1,0 +1,1 @@
+"""Tells `notify.url` of a run's events, once for each."""

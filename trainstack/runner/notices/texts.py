@@ -1,0 +1,95 @@
+"""What a notice says. Pure."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+
+from ..durations import show_seconds
+from ..files import Json, printable
+from ..metrics.rows import flat
+
+MOST_METRICS = 20
+MOST_SHOWN = 6  # of them, in the text
+LONGEST_TEXT = 1500
+
+
+def inert(text: str) -> str:
+    """Slack reads <!channel> and links between < and >. Other chats read a bare @name, and [text](link)."""
+    escaped = printable(text)[:LONGEST_TEXT].replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return escaped.replace("@", "@\u200b").replace("](", "]\u200b(")
+
+
+def _seconds(progress: Json) -> float:
+    now = progress.get("ended") or time.time()
+    return float(sum(max(0, one.get("ended", now) - one["started"]) for one in progress["attempts"]))
+
+
+def _cost(spec: Json, progress: Json) -> float | None:
+    price = spec["price_per_hour"]
+    return None if price is None else round(price * _seconds(progress) / 3600, 4)
+
+
+def about_run(event: str, spec: Json, progress: Json, news: str, **fields: object) -> Json:
+    """`news` follows the run's name. `fields` go over those that the progress gives."""
+    numbers = [
+        (name, one) for name, one in flat(progress.get("metrics", {})).items() if type(one) in (int, float)
+    ]
+    metrics, cost = dict(numbers[:MOST_METRICS]), _cost(spec, progress)
+    lines = [f"{spec['name']} ({spec['owner']}) {news}"]
+    if event != "started":
+        lines.append(
+            f"It has run for {show_seconds(_seconds(progress), 2)}" + (f", for ${cost:.2f}." if cost else ".")
+        )
+        lines.append("  ".join(f"{name[:60]}={one:.5g}" for name, one in numbers[:MOST_SHOWN]))
+        lines += progress.get("last_lines", [])[-1:]
+    return {
+        "event": event,
+        "run": spec["name"],
+        "state": progress["state"],
+        "text": inert("\n".join(filter(None, lines))),
+        "owner": spec["owner"],
+        "stack": spec["stack"],
+        "cause": progress.get("cause") or None,
+        "reason": progress.get("reason", ""),
+        "cost": cost,
+        "metrics": metrics,
+        **fields,
+    }
+
+
+def where_it_stood(attempt: Json) -> str:
+    return "".join(
+        f" First to look at: {one['who'][0]}, at {one['place']}." for one in attempt.get("stood", [])[:1]
+    )
+
+
+def about_sweep(spec: Json, records: list[Json]) -> Json:
+    """A trial that was launched again counts as it ended last, but all that it cost counts."""
+    latest = {
+        one["spec"]["fingerprint"]: one for one in sorted(records, key=lambda one: one["created"])
+    }.values()
+    counts = Counter(one["state"] for one in latest)
+    causes = Counter(one["cause"] for one in latest if one.get("cause"))
+    costs = [_cost(one["spec"], one) for one in records]
+    cost = None if None in costs else round(sum(filter(None, costs)), 4)
+    name, warned = spec["trial"]["sweep"], sum(bool(one.get("warnings")) for one in latest)
+    lines = [
+        f"Sweep {name} ({spec['owner']}) has ended: "
+        + ", ".join(f"{counts[one]} {one}" for one in counts)
+        + ".",
+        "Causes: " + ", ".join(f"{one} ({causes[one]})" for one in causes) + "." if causes else "",
+        f"Trials with warnings: {warned}." if warned else "",
+        f"It cost ${cost:.2f}." if cost else "",
+        f"To compare them: trainstack report {name}",
+    ]
+    return {
+        "event": "ended",
+        "run": name,
+        "state": "succeeded" if set(counts) == {"succeeded"} else "failed",
+        "text": inert("\n".join(filter(None, lines))),
+        "owner": spec["owner"],
+        "stack": spec["stack"],
+        "cost": cost,
+        "trials": dict(counts),
+    }

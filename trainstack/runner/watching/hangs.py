@@ -1,0 +1,145 @@
+"""Decides on node 0 whether the run has stalled or leaves its GPUs idle, and does what its keys say."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+from collections import deque
+from pathlib import Path
+
+from .. import HANGS, written
+from ..attempt import Attempt, outcome
+from ..durations import show_seconds
+from ..files import Json
+from ..folder import RunFolder
+from ..output import Log
+from .health import MOST_FILES, newest_checkpoint
+
+MOST_FRUITLESS = 3  # attempts in a row that hang before they have saved a checkpoint
+KEYS = {"stalled": "run.stall", "underused": "run.idle"}
+
+
+class Silence:
+    """For how long no node has shown a sign of progress. Times are those of a clock that stops in outages."""
+
+    def __init__(self, folders: list[Path], heartbeat: Path) -> None:
+        self._folders = folders
+        self._heartbeat = heartbeat
+        self._signs: object = None
+        self._since = 0.0
+        self._newest_file = 0.0
+
+    def note(self, signs: object, now: float) -> None:
+        if signs != self._signs or signs is None:
+            self._signs, self._since = signs, now
+
+    def _look_for_files(self, now: float) -> None:
+        """Some file systems do not count what a process writes. The heartbeat has the file server's time."""
+        newest = 0.0
+        entries = (entry for folder in self._folders for entry in written.walk(folder))
+        for entry in itertools.islice(entries, MOST_FILES):
+            with contextlib.suppress(OSError):
+                if "/wandb/" not in entry.path:
+                    newest = max(newest, entry.stat(follow_symlinks=False).st_mtime)
+        if newest != self._newest_file:
+            age = min(time.time(), self._heartbeat.stat().st_mtime) - newest
+            self._newest_file, self._since = newest, max(self._since, now - max(0, age))
+
+    def lasts(self, seconds: float, now: float) -> bool:
+        if now - self._since >= seconds:
+            self._look_for_files(now)
+        return now - self._since >= seconds
+
+
+class LowUse:
+    """Whether the GPUs' mean use has stayed below a percentage. Short bursts change nothing."""
+
+    def __init__(self, below: int, seconds: float) -> None:
+        self._below = below
+        self._seconds = seconds
+        self._since = 0.0
+        self._samples: deque[tuple[float, float]] = deque()
+
+    def mean(self) -> float:
+        return sum(use for _, use in self._samples) / len(self._samples)
+
+    def lasts(self, use: float | None, now: float) -> bool:
+        """`use` is None while it is unknown, or does not count."""
+        if not self._samples:
+            self._since = now
+        self._samples.append((now, 100 if use is None else use))
+        while self._samples[0][0] < now - self._seconds:
+            self._samples.popleft()
+        if use is None or self.mean() >= self._below:
+            self._samples.clear()
+        return bool(self._samples) and now - self._since >= self._seconds
+
+
+class Hangs:
+    def __init__(self, spec: Json, folder: RunFolder, attempt: Attempt, root: Path, log: Log) -> None:
+        self._spec = spec
+        self._stall, self._idle = spec["stall"], spec["idle"]
+        self._folder = folder
+        self._attempt = attempt
+        self._log = log
+        self._silence = Silence([folder.checkpoints, root], attempt.heartbeat(0))
+        self._low_use = LowUse(self._idle["below"], self._idle["after"])
+        self._warned: set[str] = set()
+        if attempt.number > 1:
+            self.withdraw(HANGS)
+
+    def withdraw(self, causes: tuple[str, ...] | None = None) -> None:
+        for cause in causes or tuple(self._warned):
+            self._warned.discard(cause)
+            self._folder.warn(cause, None)
+
+    def judge(self, nodes: list[Json], now: float, delay: float) -> None:
+        """`nodes` are their latest notes, which can be `delay` seconds old."""
+        counts = len(nodes) == self._spec["nodes"] and all(one["begun"] for one in nodes)
+        own_metrics = self._folder.metrics.stat().st_size if self._folder.metrics.exists() else 0
+        self._silence.note([own_metrics, *(one["signs"] for one in nodes)] if counts else None, now)
+        uses = [use for one in nodes for use in one["sample"]["gpus"]]
+        is_low = self._low_use.lasts(sum(uses) / len(uses) if uses and counts else None, now)
+        found = {}
+        if self._silence.lasts(self._stall["after"] + delay, now):
+            quiet = show_seconds(self._stall["after"])
+            found["stalled"] = (self._stall["then"], f"no output, metric or written file for {quiet}")
+        if is_low:
+            low = f"{self._low_use.mean():.0f}% use of its GPUs for {show_seconds(self._idle['after'])}"
+            found["underused"] = (self._idle["then"], low)
+        for cause in self._warned - found.keys():
+            self.withdraw((cause,))
+        for cause, (then, what) in found.items():
+            if then != "warn":
+                return self._end(cause, then, what)
+            if cause not in self._warned:
+                self._warn(cause, what)
+        return None
+
+    def _warn(self, cause: str, what: str) -> None:
+        self._warned.add(cause)
+        now = time.strftime("%H:%M:%S UTC on %b %d", time.gmtime())
+        text = (
+            f"At {now} it had shown {what}. If it hangs, kill it; {KEYS[cause]}.then can restart or stop "
+            f"such a run. If not, raise {KEYS[cause]}.after."
+        )
+        self._log.say(f"warning: {text}")
+        self._folder.warn(cause, text)
+
+    def _has_saved(self) -> bool:
+        newest, _ = newest_checkpoint(self._folder)
+        return newest is not None and newest > self._attempt.joined_at(0)
+
+    def _end(self, cause: str, then: str, what: str) -> None:
+        fruitless = not self._has_saved()
+        earlier = reversed(self._folder.history()[:-1])
+        count = 1 + len(list(itertools.takewhile(lambda row: row.get("fruitless"), earlier)))
+        reason, state = f"it showed {what}", "interrupted" if then == "restart" else "failed"
+        if state == "interrupted" and fruitless and count >= MOST_FRUITLESS:
+            reason, state = f"{reason}, in {count} attempts in a row that saved no checkpoint", "failed"
+        self.withdraw()
+        self._attempt.order_stop({**outcome(state, reason), "cause": cause, "fruitless": fruitless})
+        if state == "interrupted":
+            text = f"Attempt {self._attempt.number} was restarted, as {reason}. Its log has the stacks."
+            self._folder.warn("restarted", text)

@@ -1,0 +1,80 @@
+"""A run's time limit, which `trainstack extend` and `pulumi up` can change while it runs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+
+from .. import files
+from ..attempt import outcome
+from ..files import Json
+from ..hosts.base import Host, complain
+from ..stopwatch import Stopwatch
+
+ASK_EVERY = 5.0  # seconds; with many nodes, half a second for each
+LAST_CHECK = 5.0  # how long a node at its limit waits to hear whether that has been raised
+BACKSTOP = 900  # seconds past the limit and the grace, after which a runner that hangs gives up
+
+
+class Limit:
+    """Each node enforces it by its own stopwatch."""
+
+    def __init__(self, spec: Json, host: Host, stopwatch: Stopwatch) -> None:
+        self._spec = spec
+        self._host = host
+        self._stopwatch = stopwatch
+        self._earlier = host.folder.seconds_used()
+        self._can_change = bool(spec["limits"])
+        self._changes: Json = {}
+        self._asked = float("-inf")  # the run's age when they were last asked for
+        if self._can_change and self.left() <= 0:
+            self._changes = files.read(host.folder.limits) or {}
+            self._ask()
+
+    @property
+    def seconds(self) -> float:
+        limit = self._changes.get("time_limit", self._spec["time_limit"])
+        return float("inf") if limit is None else float(limit)
+
+    @property
+    def limited_by(self) -> str:
+        return str(self._changes.get("limited_by", self._spec["limited_by"]))
+
+    def age(self) -> float:
+        """Seconds that the run has used, over all its attempts."""
+        return self._earlier + self._stopwatch.seconds()
+
+    def left(self) -> float:
+        return self.seconds - self.age()
+
+    def _ask(self) -> None:
+        """Node 0 keeps a copy in the run folder, for an attempt that cannot reach the record."""
+        age, folder = self.age(), self._host.folder
+        with contextlib.suppress(OSError):
+            changes = self._host.changed_limits() if self._can_change else None
+            if changes and changes != self._changes:
+                self._changes = changes
+                if self._host.rank == 0 and not self._host.keeps_work:
+                    files.write(folder.limits, changes)
+        self._asked = age
+
+    def keep(self, over: threading.Event) -> None:
+        pause = max(ASK_EVERY, self._spec["nodes"] / 2)
+        if self._can_change and not self._host.keeps_work:
+            with contextlib.suppress(OSError):
+                self._changes = self._changes or files.read(self._host.folder.limits) or {}
+        while not over.is_set():
+            self._ask()
+            if self._host.needs_backstop and self.left() < -BACKSTOP - self._spec["grace"]:
+                complain(f"the run is long past {self.limited_by}, and its runner cannot finish")
+                os._exit(1)
+            over.wait(min(pause, max(0.01, self.left())) if self._asked < self.seconds else pause)
+
+    def reached(self) -> Json | None:
+        """The outcome of a run whose time is up. It uses no storage."""
+        may_be_raised = self._can_change and self._asked < self.seconds and self.left() > -LAST_CHECK
+        if self.left() > 0 or may_be_raised:
+            return None
+        cause = "budget" if "budget" in self.limited_by else "timed-out"
+        return {**outcome("timed-out", f"it reached {self.limited_by}"), "cause": cause}

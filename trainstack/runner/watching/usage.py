@@ -1,0 +1,132 @@
+"""Measures what one node's script uses: CPUs, memory and GPUs, and whether it writes to files."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from ..files import Json
+from ..hosts.local.cards import VISIBLE, listed
+from ..processes import table
+from ..script import driver
+
+FIELDS = "index,uuid,utilization.gpu,memory.used,memory.total"
+QUERY = ("nvidia-smi", f"--query-gpu={FIELDS}", "--format=csv,noheader,nounits")
+CGROUP_MEMORY = (Path("/sys/fs/cgroup/memory.stat"), Path("/sys/fs/cgroup/memory/memory.stat"))
+REST_PER_EFFORT = 500  # adding up large processes' pages is slow, so it gets this small a share of the time
+
+
+class Gpu(NamedTuple):
+    use: int | None  # percent; a card that is split with MIG gives none
+    memory: int | None  # MiB
+    memory_limit: int | None
+
+
+def parse_gpus(answer: str, visible: str | None) -> list[Gpu]:
+    """The run's own cards in nvidia-smi's answer. `visible` is its CUDA_VISIBLE_DEVICES."""
+    rows = ([field.strip() for field in line.split(",")] for line in answer.splitlines())
+    names = None if visible is None else listed(visible)
+    return [
+        Gpu(*(int(field) if field.isdecimal() else None for field in row[2:]))
+        for row in rows
+        if len(row) == 5 and row[0].isdecimal()
+        if names is None or any(name == row[0] or row[1].startswith(name) for name in names)
+    ]
+
+
+def _ask_gpus(env: dict[str, str]) -> list[Gpu]:
+    try:
+        own = {**os.environ, **driver.search_paths(dict(os.environ))}
+        done = subprocess.run(QUERY, env=own, capture_output=True, text=True, errors="replace", timeout=20)
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return parse_gpus(done.stdout, env.get(VISIBLE))
+
+
+def _numbers(path: Path) -> dict[str, int]:
+    """Of a file with lines like `name: 12 kB`, or none if it cannot be read."""
+    try:
+        return {name: int(value) for name, value in re.findall(r"(?m)^(\w+):?\s+(\d+)", path.read_text())}
+    except OSError:
+        return {}
+
+
+def _container_memory() -> int | None:
+    """MiB that the kernel cannot take back, which is what the container's limit bounds."""
+    for stat in map(_numbers, CGROUP_MEMORY):
+        if stat:
+            return math.ceil((stat.get("anon", stat.get("rss", 0)) + stat.get("shmem", 0)) / 2**20)
+    return None
+
+
+def _process_memory(pids: list[int]) -> int:
+    """Likewise. Pages that several processes share count once."""
+    sizes = (_numbers(table.PROC / f"{pid}/smaps_rollup") for pid in pids)
+    kibibytes = sum(one.get("Pss_Anon", one.get("Pss", 0)) + one.get("Pss_Shmem", 0) for one in sizes)
+    return math.ceil(kibibytes / 1024)
+
+
+def _is_uploader(pid: int) -> bool:
+    """Weights & Biases' own process writes its files whether or not the training goes on."""
+    with contextlib.suppress(OSError):
+        command = (table.PROC / f"{pid}/cmdline").read_bytes()
+        return re.search(rb"wandb-(core|service)|wandb\0service", command) is not None
+    return False
+
+
+class Meter:
+    def __init__(self, spec: Json, env: dict[str, str], in_container: bool) -> None:
+        """`env` is the script's."""
+        self._spec = spec
+        self._env = env
+        self._in_container = in_container
+        self._cpu = (time.monotonic(), 0.0)
+        self._memory: int | None = None
+        self._memory_due = 0.0
+        self._written: dict[int, int] = {}
+
+    def _cores(self, pids: list[int]) -> float:
+        (then, before), self._cpu = self._cpu, (time.monotonic(), sum(map(table.cpu_seconds, pids)))
+        return round(max(0, self._cpu[1] - before) / (self._cpu[0] - then), 2)
+
+    def _measure_memory(self, pids: list[int]) -> int | None:
+        if self._in_container and (whole := _container_memory()) is not None:
+            return whole
+        if time.monotonic() >= self._memory_due:
+            effort = time.thread_time()
+            self._memory = _process_memory(pids)
+            self._memory_due = time.monotonic() + (time.thread_time() - effort) * REST_PER_EFFORT
+        return self._memory
+
+    def _memory_limit(self) -> int:
+        if self._in_container:
+            return int(self._spec["memory"])
+        machines = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+        return int((self._spec["slurm"] and os.environ.get("SLURM_MEM_PER_NODE")) or 0) or machines
+
+    def sample(self, pids: list[int]) -> Json:
+        """Memory is in MiB, and that of GPUs is the fullest card's. What cannot be measured is None."""
+        gpus = _ask_gpus(self._env) if self._spec["gpus"] else []
+        uses = [gpu.use for gpu in gpus if gpu.use is not None]
+        fullest = max(gpus, key=lambda gpu: gpu.memory or 0, default=Gpu(None, None, None))
+        return {
+            "cpu": self._cores(pids) if table.available() else None,
+            "memory": self._measure_memory(pids) if table.available() else None,
+            "memory_limit": self._memory_limit(),
+            "gpu_use": round(sum(uses) / len(uses), 1) if uses else None,
+            "gpus": uses,
+            "gpu_memory": fullest.memory,
+            "gpu_memory_limit": fullest.memory_limit,
+        }
+
+    def has_written(self, pids: list[int]) -> bool:
+        """Whether any of these has written to a file since the last call. Sockets and pipes do not count."""
+        before = self._written
+        self._written = {pid: _numbers(table.PROC / f"{pid}/io").get("write_bytes", 0) for pid in pids}
+        return any(size > before.get(pid, 0) and not _is_uploader(pid) for pid, size in self._written.items())

@@ -1,0 +1,83 @@
+"""The thread that samples a node, and on node 0 sums up and judges the whole run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+
+from ..attempt import Attempt
+from ..files import Json
+from ..hosts.base import Host
+from ..lookout import Lookout
+from ..output import Log
+from ..script.job import Job
+from .hangs import Hangs
+from .health import NodeHealth, RunHealth
+from .limit import Limit
+from .usage import Meter
+
+SAMPLE_EVERY = 10.0
+FIRST_PAUSE = 1.0  # pauses double from this, so that a short run has samples too
+SAMPLES_PER_PATIENCE = 5  # at least, within `run.stall.after` and `run.idle.after`
+
+
+class Watcher:
+    def __init__(
+        self, spec: Json, host: Host, attempt: Attempt, job: Job, log: Log, lookout: Lookout, limit: Limit
+    ) -> None:
+        self._spec = spec
+        self._job = job
+        self._log = log
+        self._lookout = lookout
+        self._limit = limit
+        self._meter = Meter(spec, {**os.environ, **spec["env"], **host.env}, in_container=not host.keeps_work)
+        self._node = NodeHealth(host.folder, attempt.number, host.rank)
+        self._run: RunHealth | None = None
+        self._hangs: Hangs | None = None
+        if host.rank == 0:
+            self._run = RunHealth(host.folder, attempt.number, spec["nodes"], spec["idle"]["below"])
+        if host.rank == 0 and not spec["idle_limit"]:  # a box has its own idea of idleness
+            self._hangs = Hangs(spec, host.folder, attempt, host.root(attempt), log)
+        patience = min(spec["stall"]["after"], spec["idle"]["after"])
+        self._pause = max(FIRST_PAUSE, min(SAMPLE_EVERY, patience / SAMPLES_PER_PATIENCE))
+        self._writes = 0
+        self._age = limit.age()
+        self._lock = threading.Lock()
+
+    def _sample(self) -> None:
+        pids = self._job.pids()
+        # Ray's own processes write logs whether or not the script goes on.
+        self._writes += self._spec["framework"] != "ray" and self._meter.has_written(pids)
+        signs = {
+            "begun": self._job.has_begun(),
+            "signs": [self._log.received, self._writes],
+            "output_at": self._log.received_at,
+        }
+        self._node.keep(self._meter.sample(pids), signs, self._limit.age())
+
+    def _sum_up(self, run: RunHealth) -> None:
+        nodes, before, self._age = run.read_nodes(), self._age, self._limit.age()
+        run.keep(nodes, self._age - before)
+        seen, delay = self._lookout, self._pause if self._spec["nodes"] > 1 else 0
+        with self._lock:
+            if self._hangs and not (seen.order or seen.ranks("halt") or seen.ranks("lost")):
+                self._hangs.judge(nodes, seen.pulses.watched, delay)
+
+    def keep(self, over: threading.Event) -> None:
+        pause, due = FIRST_PAUSE, time.monotonic() + FIRST_PAUSE
+        while not over.wait(max(FIRST_PAUSE / 2, due - time.monotonic())):
+            pause = min(self._pause, 2 * pause)
+            due = time.monotonic() + pause
+            with contextlib.suppress(OSError):  # storage that fails must not stop the training
+                self._sample()
+                if self._run:
+                    self._sum_up(self._run)
+
+    def note_success(self) -> None:
+        """A run that has come to its end did not hang."""
+        with self._lock:
+            if self._hangs:
+                self._hangs.withdraw()
+            self._hangs = None

@@ -1,0 +1,63 @@
+"""`trainstack extend`: new limits for a live run, with no update. The stack's config stays as it is."""
+
+from collections.abc import Mapping
+
+from pydantic import ValidationError
+
+from ..config.fields import explain
+from ..config.load import RunRequest
+from ..config.models import RunConfig, StackConfig
+from ..errors import Findings, TrainstackError
+from ..model.spec import RunSpec, Status
+from ..project import Project, home
+from . import direct, limits
+from .outcome import headline
+from .session import Session
+from .site import find_site
+
+
+def _refusal(run: Status, scope: str) -> str | None:
+    going_on = f"To go on from its checkpoints, launch a run with run.resumeFrom set to {run.name}."
+    if not run.live:
+        return f"{headline(run)}\nOnly a live run can be extended. {going_on}"
+    if run.spec.trial:
+        return f"{run.name} is a trial, whose limits are its sweep's. {going_on}"
+    if run.spec.limits is None:
+        return f"{run.name} {limits.TOO_OLD}. {going_on}"
+    if run.spec.scope != scope:
+        return f"{run.name} is of {run.spec.owner}'s stack {run.spec.stack}. Extend it from there."
+    return None
+
+
+def _wanted(run: Status, given: Mapping[str, str], findings: Findings) -> RunRequest:
+    assert run.spec.limits
+    values = {
+        "profile": run.spec.profile,
+        "timeout": run.spec.limits.timeout,
+        "budget": run.spec.limits.budget,
+    }
+    try:
+        config = RunConfig.model_validate(values | dict(given))
+    except ValidationError as error:
+        for (name,), cause in explain(error):
+            findings.add(f"--{name}", given[name], cause.what, cause.fix)
+        findings.raise_problems()
+    return RunRequest(run.spec.id, config, swept={"timeout": "--timeout", "budget": "--budget"})
+
+
+def extend(session: Session, run: Status, given: Mapping[str, str]) -> RunSpec:
+    """`given` has the `timeout`, the `budget` or both, as a config would. The other stays as it is."""
+    if not given:
+        raise TrainstackError("Give --timeout, --budget or both. Each is the run's new total.")
+    stack, findings = direct.require_up(session), Findings()
+    if refusal := _refusal(run, stack.scope):
+        raise TrainstackError(refusal)
+    spec = limits.with_limits(run, _wanted(run, given, findings), session.target, findings)
+    findings.raise_problems()
+    # A mistake in another run's keys must not keep this one from getting more time.
+    config = session.config(Findings()).config if session.stack else StackConfig()
+    project, name = session.project or Project(home()), session.stack or direct.NO_STACK
+    site = find_site(config, project, name, Findings(), stack, provisioning=False)
+    with direct.within_budget(site, [spec] if limits.can_cost_more(run.spec, spec) else []):
+        limits.set_limits(spec, session.target)
+    return spec

@@ -1,0 +1,73 @@
+"""Changes a live run's timeout and budget in place, for `trainstack extend` and for an update."""
+
+from ..config.load import RunRequest
+from ..config.models import RunConfig
+from ..errors import Findings, InvalidError, TrainstackError
+from ..model.identity import fingerprint
+from ..model.spec import LimitSpec, RunSpec, Status
+from ..model.units import show_seconds
+from ..targets import Target, resources
+from .cost import seconds_run, worst_case
+
+TOO_OLD = "was launched by an earlier release, whose runner cannot hear of a new timeout or budget"
+
+
+def limit_spec(run: RunConfig) -> LimitSpec:
+    rest = {name: value for name, value in run.identity().items() if name not in ("timeout", "budget")}
+    return LimitSpec(timeout=run.timeout, budget=run.budget, rest=fingerprint(rest))
+
+
+def differs_only_in_limits(run: Status, config: RunConfig) -> bool:
+    return run.spec.limits is not None and run.spec.limits.rest == limit_spec(config).rest
+
+
+def with_limits(run: Status, request: RunRequest, target: Target, findings: Findings) -> RunSpec:
+    """The run's spec with the request's limits. It is only fit to use if `findings` gained no problem."""
+    assert run.spec.limits
+    wanted, used = request.config, seconds_run(run)
+    seconds, limited_by = resources.time_limit(request, run.spec.price_per_hour, findings)
+    limits = run.spec.limits.replace(timeout=wanted.timeout, budget=wanted.budget)
+    spec = run.spec.replace(time_limit=seconds, limited_by=limited_by, limits=limits)
+    by_time = wanted.timeout is not None or wanted.budget is None
+    key = request.key("timeout" if by_time else "budget")
+    value = (
+        show_seconds(wanted.timeout) if wanted.timeout else f"{wanted.budget:g}" if wanted.budget else None
+    )
+    if seconds is not None and seconds <= used:
+        what = f"{run.name} has run for {show_seconds(used, 2)} already, so this would end it now"
+        findings.add(key, value, what, "give the new total, and not the amount to add; or kill the run.")
+    try:
+        target.check_limits(spec)
+    except InvalidError as error:
+        findings.add(key, value, error.what, error.fix)
+    return spec
+
+
+def can_cost_more(before: RunSpec, after: RunSpec) -> bool:
+    """A cap is no reason to refuse a lower limit."""
+    old, new = worst_case(before), worst_case(after)
+    return old is not None and (new is None or new > old)
+
+
+def describe_limits(spec: RunSpec, target: Target) -> str:
+    worst, ending = worst_case(spec), f"{spec.name} now has no timeout or budget to end it."
+    if spec.time_limit is not None:
+        ending = f"{spec.name} may run for {show_seconds(spec.time_limit, 3)} in all, by {spec.limited_by}"
+        ending += f", and costs ${worst:.2f} at worst." if worst else "."
+    return f"{ending} {target.check_limits(spec)}".strip()
+
+
+def set_limits(spec: RunSpec, target: Target) -> None:
+    """Raises if the run has ended first."""
+
+    def require_live() -> None:
+        run = target.observe(spec.name)
+        if not (run and run.live):
+            raise TrainstackError(
+                f"{spec.name} ended before its limits could change. "
+                f"To go on from its checkpoints, launch a run with run.resumeFrom set to {spec.name}."
+            )
+
+    require_live()
+    target.set_limits(spec)
+    require_live()
