@@ -19,6 +19,18 @@ from trainstack.targets import open_target
 PEERS = ROOT / ".trainstack" / "peers" / "bin"
 STAMP = 'date +%s.%N > "$STAMP"'
 GIGABYTE = 10**9
+WATCHED = """python3 -c '
+import os, time
+held = bytearray(b"x") * (2 << 30)
+for _ in range(8):
+    if not os.fork():
+        time.sleep(600)
+for step in range(6000):
+    print("step", step)
+    if step % 10 == 0:
+        print("{\\"step\\": %d}" % step, file=open(os.environ["TRAIN_METRICS_FILE"], "a"))
+    time.sleep(0.1)
+'"""
 
 
 def to_stamp(stack, *command):
@@ -96,6 +108,18 @@ def watching(rounds, stack, target):
     target.release_all(target.runs())
 
 
+def cost_of_watching(stack, target):
+    """The runner's own CPU time over a minute."""
+    target.submit(*make_spec(stack.tmp, name="watched", command=WATCHED, timeout="1h"), {})
+    time.sleep(20)
+    own = [one for one in stack.leftovers("watched") if "TRAIN_RUN_NAME" not in one.environ()]
+    before = sum(sum(one.cpu_times()[:2]) for one in own)
+    time.sleep(60)
+    used = sum(sum(one.cpu_times()[:2]) for one in own) - before
+    limit_row("all of the runner's work while a script trains", used / 60 * 100, "% of a core", 1)
+    target.release("watched")
+
+
 def running(rounds, stack, target):
     names = (f"timed-{number}" for number in itertools.count())
 
@@ -141,4 +165,5 @@ def run(rounds):
     with fresh("local") as stack:
         target = open_target(Location(target="local", home=stack.env["TRAINSTACK_HOME"]))
         watching(rounds, stack, target)
+        cost_of_watching(stack, target)
         running(rounds, stack, target)
