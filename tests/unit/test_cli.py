@@ -89,7 +89,8 @@ def test_tables_fit_80_columns_and_pipes_get_everything(cli, submit, tmp_path, m
     cli("wait", name, code=1)
     assert owner in cli("ps")
     header, row = Terminal([CLI, "ps"], tmp_path, os.environ).finish().splitlines()
-    assert (header.split()[-1], row.split()[:2], row.split()[-1]) == ("COST", [name, "failed"], "$0.00")
+    assert header.split() == ["NAME", "STATE", "OWNER", "AGE", "COST", "LOOK"]
+    assert (row.split()[:2], row.split()[-3:-1]) == ([name, "failed"], ["$0.00", "!"])
 
 
 @pytest.mark.parametrize(

@@ -128,6 +128,8 @@ def test_an_ended_run_is_kept_whole_in_its_record(tmp_path):
         "metrics": {"loss": 1},
         "warnings": [{"kind": "diverged", "text": "It has diverged."}],
         "left": {"files": {"count": 1}},
+        "health": {"peak_memory": 5},
+        "limits": {"time_limit": 60},
     }
     record["data"]["progress"] = json.dumps(progress)
     assert json.loads(final_progress(status_of(record, None, [], lambda kind, fields: []))) == progress

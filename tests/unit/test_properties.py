@@ -250,7 +250,7 @@ def test_batch_has_no_text_to_take_for_a_parameter(root, text):
 
 def report_of(title, key, value):
     rows, warnings = [{"name": title, f"m{key}": value}], {title: [RunWarning("x", value)]}
-    return Report(title, [], [], (), [f"m{key}"], set(), rows, {}, {}, None, False, [], warnings)
+    return Report(title, [], [], (), [f"m{key}"], set(), rows, {}, {}, {}, None, False, [], warnings)
 
 
 @FEWER

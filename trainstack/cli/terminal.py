@@ -47,8 +47,8 @@ def show_files(count: int, size: int) -> str:
     return f"{count} file{'s' * (count != 1)}, {decimal(size)}"
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Where the terminal is too narrow, the widest columns are cut. The first never is."""
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], spare: Sequence[str] = ()) -> None:
+    """Where the terminal is too narrow, wide columns but the first are cut, and then `spare` ones go."""
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     if not sys.stdout.isatty():
@@ -61,6 +61,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     console = Console()
     while sum(widths) + 2 * (len(widths) - 1) > console.width and max(widths[1:]) > 8:
         widths[widths.index(max(widths[1:]), 1)] -= 1
+    if spare and sum(widths) + 2 * (len(widths) - 1) > console.width:
+        kept = [[cell for name, cell in zip(header, line, strict=True) if name != spare[0]] for line in lines]
+        return table(kept[0], kept[1:], spare[1:])
     for number, line in enumerate(lines):
         cells = [Text(cell, style=COLOURS.get(cell, "") if number else "bold") for cell in line]
         for cell, width in zip(cells, widths, strict=True):

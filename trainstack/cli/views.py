@@ -51,7 +51,7 @@ def _marked_table(
     if any(reasons):
         header = (*header, "LOOK")
         rows = [(*row, why and f"! {why}") for row, why in zip(rows, reasons, strict=True)]
-    table(header, rows)
+    table(header, rows, spare=("PROFILE", "AGE"))
 
 
 def print_runs(runs: Sequence[Status]) -> None:

@@ -5,6 +5,7 @@ from .files import Json
 HANG_PATIENCE = 1800  # seconds
 START_TIMEOUT = 1800
 IDLE_BELOW = 10  # percent
+ONLY_WARN = {"after": HANG_PATIENCE, "then": "warn", "below": IDLE_BELOW}
 DEFAULTS: Json = {
     "args": [],
     "params": {},
@@ -20,8 +21,8 @@ DEFAULTS: Json = {
     "slurm": None,
     "trial": None,
     "limits": None,
-    "stall": {"after": HANG_PATIENCE, "then": "warn"},
-    "idle": {"after": HANG_PATIENCE, "then": "warn", "below": IDLE_BELOW},
+    "stall": ONLY_WARN,
+    "idle": ONLY_WARN,
 }
 
 
