@@ -22,6 +22,7 @@ from trainstack.runner.script import outputs
 from trainstack.runs.resolve import MAX_ENV
 from trainstack.runs.script_keys import MAX_ARGUMENTS
 from trainstack.targets.kubernetes import manifests
+from trainstack.targets.kubernetes.placement import MAX_RULES
 
 
 def said(findings):
@@ -44,6 +45,7 @@ def test_the_page_states_the_codes_numbers():
         [MAX_SECRETS],
         [fields.MAX_TEXT],
         [MAX_ARGUMENTS],
+        [MAX_RULES],
         [fields.MAX_LINE],
         [lists.MAX_ITEMS],
         [units.MAX_DAYS],
