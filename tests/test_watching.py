@@ -38,7 +38,7 @@ def test_a_rank_that_skips_an_all_reduce_is_named_and_the_run_resumes(stack, rep
     stack.use_torch()
     notify(stack, receiver)
     keys = {"repo": repo.url, "framework": "torch", "nodes": 2, "stall.after": "25s", "stall.then": "restart"}
-    name = stack.launch({f"run.{key}": value for key, value in keys.items()})
+    name = stack.launch({f"run.{key}": value for key, value in (keys | {"script": "train.py"}).items()})
     status = stack.wait(name)
     assert [(one["who"], one["place"]) for one in status["health"]["stood"]] == [
         (["rank 1"], "train.py:10 in <module>, inside wait"),

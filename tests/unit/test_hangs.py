@@ -83,11 +83,12 @@ def test_stop_names_the_line_lets_the_trainer_save_and_is_not_retried(bench, rep
 
 
 @pytest.mark.long
-def test_restarts_end_after_three_that_saved_nothing(bench):
-    save = '[ "$TRAIN_ATTEMPT" != 2 ] || { sleep .1; touch "$TRAIN_CHECKPOINT_DIR/model"; }'
-    run = bench.run(command=f"{save}; sleep 600", **{"stall.after": "1s", "stall.then": "restart"})
+def test_restarts_end_after_three_that_made_no_progress(bench):
+    work = '[ "$TRAIN_ATTEMPT" != 2 ] || for i in {1..15}; do echo on; sleep .2; done'
+    command = f'{work}; touch "$TRAIN_CHECKPOINT_DIR/model"; sleep 600'
+    run = bench.run(command=command, **{"stall.after": "2s", "stall.then": "restart"})
     assert [one["state"] for one in run.attempts] == ["interrupted"] * 4 + ["failed"]
-    assert (run.cause, "3 attempts in a row that saved no checkpoint" in run.reason) == ("stalled", True)
+    assert (run.cause, "3 attempts in a row that made no progress" in run.reason) == ("stalled", True)
     assert bench.warnings().keys() == {"restarted"}
 
 

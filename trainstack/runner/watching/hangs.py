@@ -16,7 +16,7 @@ from ..folder import RunFolder
 from ..output import Log
 from .health import MOST_FILES, newest_checkpoint
 
-MOST_FRUITLESS = 3  # attempts in a row that hang before they have saved a checkpoint
+MOST_FRUITLESS = 3  # attempts in a row that hang before they have made progress
 KEYS = {"stalled": "run.stall", "underused": "run.idle"}
 
 
@@ -127,17 +127,18 @@ class Hangs:
         self._log.say(f"warning: {text}")
         self._folder.warn(cause, text)
 
-    def _has_saved(self) -> bool:
+    def _has_gained(self, patience: int) -> bool:
+        """What a script saves at once may be its config, or the checkpoint that it has just loaded."""
         newest, _ = newest_checkpoint(self._folder)
-        return newest is not None and newest > self._attempt.joined_at(0)
+        return newest is not None and newest > self._attempt.joined_at(0) + patience
 
     def _end(self, cause: str, then: str, what: str) -> None:
-        fruitless = not self._has_saved()
+        fruitless = not self._has_gained((self._stall if cause == "stalled" else self._idle)["after"])
         earlier = reversed(self._folder.history()[:-1])
         count = 1 + len(list(itertools.takewhile(lambda row: row.get("fruitless"), earlier)))
         reason, state = f"it showed {what}", "interrupted" if then == "restart" else "failed"
         if state == "interrupted" and fruitless and count >= MOST_FRUITLESS:
-            reason, state = f"{reason}, in {count} attempts in a row that saved no checkpoint", "failed"
+            reason, state = f"{reason}, in {count} attempts in a row that made no progress", "failed"
         self.withdraw()
         self._attempt.order_stop({**outcome(state, reason), "cause": cause, "fruitless": fruitless})
         if state == "interrupted":

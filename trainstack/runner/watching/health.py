@@ -11,7 +11,7 @@ from ..files import Json
 from ..folder import RunFolder
 
 THINNING = 200  # rows of the history are this fraction of the run's age apart
-NO_CHECKPOINTS = (".log", ".txt", ".out", ".err", ".csv", ".jsonl", ".wandb")
+NO_CHECKPOINTS = (".log", ".txt", ".out", ".err", ".csv", ".jsonl", ".wandb", ".yaml", ".yml")
 FILES_PER_SECOND = 1  # that the search for the newest checkpoint may look at, on average
 MOST_FILES = 50_000
 NO_TOTALS = {"gpu_seconds": 0.0, "used_gpu_seconds": 0.0, "idle_gpu_seconds": 0.0, "peak_memory": None}
