@@ -12,6 +12,10 @@ class Traits:
     this_machine: bool = False  # runs share the launcher's files and Python
     ignored: tuple[str, ...] = ()  # keys of a run that have no effect there
     no_entry: str = ""  # where there is no `exec` or `shell`: why, and what to do instead
+    no_forward: str = ""  # the same for `forward`
+    node_work: str = ""  # where a running node has its code, if `store` reaches that outside the run's folder
+    files_poll: float = 5.0  # seconds between two looks at a live run's files
+    slow_files: str = ""  # where each such look is slow or partial: what to expect
     poll: float = 1.0  # seconds between two looks at a run
     advice: Mapping[str, str] = field(default_factory=dict)  # by cause, where the usual next step is wrong
 

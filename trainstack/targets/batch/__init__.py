@@ -10,6 +10,15 @@ TRAITS = Traits(
         "Batch cannot open a command or a shell in a job. Use `trainstack logs` and `trainstack cp`, "
         "launch a run with run.command, or use the kubernetes target."
     ),
+    no_forward=(
+        "Batch cannot open a connection to a job. `trainstack tensorboard`, `trainstack logs` and "
+        "`trainstack report` work without one. To reach a port, use the kubernetes target."
+    ),
+    files_poll=600,
+    slow_files=(
+        "On Batch a CPU job fetches the event files, every 10 minutes while a run is live. "
+        "Until an attempt ends, it finds only those in run.outputs or the checkpoint folder."
+    ),
     advice={
         "no-capacity": "launch it again later, or with another {key}.profile; see also batch.capacityWait",
         "pool-limit": "raise max_gpus (max_cpus without GPUs) in profile {profile}, and launch it again",

@@ -2,9 +2,10 @@
 
 from ...model.location import Location
 from ...model.traits import Traits
+from ...runner.hosts.pod.host import WORK
 from ..base import Target
 
-TRAITS = Traits(platform=True, namespaces=True)
+TRAITS = Traits(platform=True, namespaces=True, node_work=str(WORK))
 
 
 def open_at(location: Location) -> Target:

@@ -92,6 +92,11 @@ class Exec:
             self._socket.abort()
             self._socket.shutdown()
 
+    def abort(self) -> None:
+        """From another thread, make `run` end with an ExecError."""
+        with contextlib.suppress(OSError, AttributeError):  # it may be ending at this moment
+            self._socket.abort()
+
     def _exit_code(self, result: bytes) -> int:
         status = json.loads(result)
         if status["status"] == "Success":

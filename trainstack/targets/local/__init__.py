@@ -8,6 +8,7 @@ TRAITS = Traits(
     this_machine=True,
     ignored=("spot", "priority", "serviceAccount", "claims"),
     poll=0.2,
+    files_poll=1,
     advice={
         "no-capacity": "wait, as it starts by itself; or {kill} and choose GPUs with "
         "{key}.env.CUDA_VISIBLE_DEVICES"

@@ -6,6 +6,7 @@ from ..base import Target
 
 TRAITS = Traits(
     ignored=("spot", "priority", "serviceAccount", "claims"),
+    files_poll=10,
     advice={
         "no-capacity": "wait; `squeue --start` has Slurm's estimate",
         "quota": "wait for your other jobs, or {kill} and use another slurm.account or slurm.qos",

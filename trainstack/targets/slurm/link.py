@@ -32,6 +32,14 @@ os.write(1, {MARK!r})
 """
 
 
+def one_line(*programs: str) -> str:
+    """Python programs as one line that runs them in turn, which any shell can pass on."""
+    parts = (base64.b64encode(zlib.compress(text.encode())).decode() for text in programs)
+    return "import base64,zlib" + "".join(
+        f';exec(zlib.decompress(base64.b64decode("{one}")))' for one in parts
+    )
+
+
 class Link:
     def __init__(self, host: str, python: str) -> None:
         self.host = host
@@ -63,12 +71,7 @@ class Link:
 
     def run(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> tuple[int, bytes]:
         """`args` are -I, -c, a program, and its arguments. Returns the exit code and the error stream."""
-        # As one line, which any shell can pass on.
-        parts = (base64.b64encode(zlib.compress(text.encode())).decode() for text in (PRELUDE, args[2]))
-        program = "import base64,zlib" + "".join(
-            f';exec(zlib.decompress(base64.b64decode("{one}")))' for one in parts
-        )
-        command = self.command([self.python, "-I", "-c", program, *args[3:]])
+        command = self.command([self.python, "-I", "-c", one_line(PRELUDE, args[2]), *args[3:]])
         # Not a pipe, which the shared connection would hold open.
         with tempfile.TemporaryFile() as complaint:
             streams: dict[str, Any] = {
