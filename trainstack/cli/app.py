@@ -10,7 +10,7 @@ from typer.core import TyperGroup, TyperOption
 from .. import start_up
 from ..errors import TrainstackError
 from ..runner.space import with_advice
-from .commands import control, files, project, reports, running, watch
+from .commands import control, files, project, reach, reports, running, watch
 from .options import EXIT_ERROR, Stack
 
 
@@ -50,7 +50,7 @@ class Commands(TyperGroup):
 
 
 app = typer.Typer(cls=Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in (project, running, control, watch, files, reports):
+for group in (project, running, control, watch, reach, files, reports):
     app.add_typer(group.commands)
 
 

@@ -1,0 +1,122 @@
+"""Commands that reach into runs from this machine, and stay until they are stopped."""
+
+import re
+import signal
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ...errors import TrainstackError
+from ..options import EXIT_NO, NamedRun, Rank, Stack, complete_run, open_session
+
+if TYPE_CHECKING:
+    from ...model.spec import Status
+    from ...runs.session import Session
+
+commands = typer.Typer()
+
+LAST_PORT = 65535
+
+
+def _ports(text: str) -> tuple[int, int | None]:
+    """The run's port, and the one here if it is given."""
+    found = re.fullmatch(r"([0-9]{1,5})(?::([0-9]{1,5}))?", text.strip())
+    if not (found and 0 < int(found[1]) <= LAST_PORT and int(found[2] or 0) <= LAST_PORT):
+        raise TrainstackError(
+            f"{text!r} is not PORT or PORT:LOCAL. Give the run's port, from 1 to {LAST_PORT}, "
+            "and perhaps one of this machine, like 8888 or 8888:9000."
+        )
+    return int(found[1]), None if found[2] is None else int(found[2])
+
+
+def _find_live(session: "Session", text: str, rank: int) -> "Status":
+    """Ended runs do not make a prefix ambiguous, so that `shell-gpus` means today's box."""
+    from ...runs.session import Selection
+
+    try:
+        return session.find(text, rank)
+    except TrainstackError:
+        live = [run for run in session.runs() if run.live and text and run.name.startswith(text)]
+        if len(live) != 1:
+            raise
+        return session.only(Selection(live), rank)
+
+
+def _clean_up_on_signals() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+
+
+@commands.command()
+def forward(
+    context: typer.Context,
+    run: NamedRun,
+    ports: Annotated[str, typer.Argument(metavar="PORT[:LOCAL]")],
+    node: Rank = 0,
+    stack: Stack = None,
+) -> None:
+    """Reach a port of a run on this machine's 127.0.0.1, until the run ends.
+
+    LOCAL is by default the same number if that is free, and otherwise any free one, as with 0.
+    """
+    from ...runs.forward import LOOPBACK, Forward
+    from ...runs.outcome import headline
+    from .. import follow
+    from ..terminal import say
+
+    port, local = _ports(ports)
+    session = open_session(context, stack)
+    if session.target.traits.no_forward:
+        raise TrainstackError(session.target.traits.no_forward)
+    found = _find_live(session, run, node)
+    if not found.live:
+        raise TrainstackError(
+            f"{headline(found)}\nOnly a live run has ports. To start its code again in a box: "
+            f"trainstack shell {found.spec.profile} --from {found.name}"
+        )
+
+    def ready(here: int) -> None:
+        print(f"http://{LOOPBACK}:{here}", flush=True)
+        say(f"That leads to port {port} on node {node} of {found.name}, until it ends or you press Ctrl-C.")
+
+    _clean_up_on_signals()
+    ended = Forward(session.target_of(found), node, port, local, ready, say, follow.changes()).serve(found)
+    say(headline(ended))
+    raise typer.Exit(0 if ended.state == "succeeded" else EXIT_NO)
+
+
+@commands.command()
+def tensorboard(
+    context: typer.Context,
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RUN...]",
+            help="Runs or sweeps. By default, what the stack launched last.",
+            show_default=False,
+            autocompletion=complete_run,
+        ),
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=LAST_PORT, metavar="N", help="By default the first free one from 6006."),
+    ] = None,
+    stack: Stack = None,
+) -> None:
+    """Serve TensorBoard on this machine's 127.0.0.1, for live or ended runs."""
+    import importlib.util
+
+    if not importlib.util.find_spec("tensorboard"):
+        raise TrainstackError(
+            "This needs the extra tensorboard. Install it: pip install 'trainstack[tensorboard]', "
+            "or in a clone: pip install -e '.[tensorboard]'"
+        )
+    session = open_session(context, stack)
+    chosen = {run.name: run for selection in session.select_all(runs or []) for run in selection.runs}
+
+    from .. import board
+
+    _clean_up_on_signals()
+    board.serve(session, list(chosen.values()), port)

@@ -1,0 +1,42 @@
+"""Writes a run's metrics as TensorBoard scalars, for a run that has no event files of its own."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from ..runner.files import Json, printable
+from ..runner.metrics import STEPS
+from ..runner.metrics.rows import is_not_finite, is_number, position
+
+LAST_STEP = 1 << 62
+
+
+class Scalars:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "events.out.tfevents.trainstack"
+        self.written: Counter[str] = Counter()  # values, by metric
+
+    def update(self, rows: Iterable[Json]) -> None:
+        """Takes all the run's rows so far, and appends the values that are new."""
+        seen: Counter[str] = Counter()
+        events = []
+        for number, row in enumerate(rows):
+            step = int(next(iter(position(row).values()), number))
+            event = Event(wall_time=time.time(), step=max(0, min(step, LAST_STEP)))
+            for name, value in row.items():
+                if name not in STEPS and (is_number(value) or is_not_finite(value)):
+                    seen[name] += 1
+                    if seen[name] > self.written[name]:
+                        event.summary.value.add(tag=printable(name), simple_value=float(value))
+            if event.summary.value:
+                events.append(event)
+        if events:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("ab") as file:
+                for event in events:
+                    RecordWriter(file).write(event.SerializeToString())
+        self.written |= seen

@@ -1,0 +1,61 @@
+"""Keeps copies of runs' TensorBoard event files on this machine, and fetches only what they lack."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from .. import bundle
+from ..errors import TrainstackError
+from ..model.spec import Status
+from .base import Target
+from .store import Store
+
+
+class EventCopies:
+    """Each run's are in the folder of its name under `top`."""
+
+    def __init__(self, top: Path) -> None:
+        self.top = top
+        self.sizes: dict[str, dict[str, int]] = {}  # by run and file
+
+    def update(self, target: Target, runs: Sequence[Status]) -> None:
+        """Runs on the same storage share one call, unless a node's own disk has to be looked at."""
+        groups: dict[str, list[Status]] = {}
+        for run in runs:
+            if target.traits.node_work and run.state == "running":
+                with target.store(run.spec) as store:
+                    self._fetch(store, [run], target.traits.node_work)
+            else:
+                groups.setdefault(run.spec.volume, []).append(run)
+        for group in groups.values():
+            with target.store(group[0].spec) as store:
+                self._fetch(store, group)
+
+    def _fetch(self, store: Store, runs: Sequence[Status], *work: str) -> None:
+        text, runner = bundle.call("event_files", "main")
+        more = True
+        while more:
+            known = {run.name: self.sizes.setdefault(run.name, {}) for run in runs}
+            with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as answer:
+                request.write(runner + json.dumps(known).encode() + b"\n")
+                request.seek(0)
+                store._python(["-I", "-c", text, str(store.folder.path.parent), *work], request, answer)
+                answer.seek(0)
+                more = self._append(answer)
+
+    def _append(self, answer: IO[bytes]) -> bool:
+        """Takes an answer of runner.event_files. True if there is more to fetch."""
+        while line := answer.readline():
+            if (header := json.loads(line)) is None:
+                return True
+            run, name, size = header
+            if run not in self.sizes or name.startswith("/") or ".." in PurePosixPath(name).parts:
+                raise TrainstackError(f"The event file {name!r} lies outside its run's folder.")
+            path = self.top / run / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("ab") as copy:
+                copy.write(answer.read(size))
+                self.sizes[run][name] = copy.tell()
+        return False
