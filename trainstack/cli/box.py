@@ -1,14 +1,19 @@
 """`trainstack shell`: a personal machine. It is an ordinary run, whose runner stops it when it is idle."""
 
+import posixpath
+import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from ..config.load import Loaded, RunRequest
 from ..config.models import RunConfig
 from ..errors import TrainstackError
 from ..model.spec import Status
 from ..model.units import show_seconds
+from ..runner.script.origin import PROGRAM
 from ..runner.script.shell import tolerant
-from ..runs import direct, watch
+from ..runs import direct, origin, watch
 from ..runs.estimates import describe_launch
 from ..runs.outcome import headline
 from ..runs.receipt import Receipt
@@ -25,37 +30,97 @@ JOB_ONLY = {
 DEFAULT_TIMEOUT = 12 * 3600  # for a box that something keeps busy
 
 
-def _launch(session: Session, stack: Receipt, profile: str, idle: int, settings: Mapping[str, str]) -> Status:
-    loaded = session.one_run(BOX_ID, {**settings, "profile": profile, "command": WAIT})
+@dataclass(frozen=True)
+class Wanted:
+    profile: str
+    idle: int
+    settings: Mapping[str, str]
+    source: Status | None = None  # the run of --from
+    copy: bool | None = None  # --copy or --no-copy
+
+
+def _request(session: Session, wanted: Wanted) -> tuple[Loaded, RunRequest]:
+    values = {**wanted.settings, "profile": wanted.profile, "command": WAIT}
+    loaded = session.one_run(BOX_ID, values, decrypt=bool(wanted.source))
     (request,) = loaded.requests
     given, blank = loaded.config.runs[BOX_ID].model_fields_set, RunConfig()
     changes: dict[str, object] = {name: getattr(blank, name) for name in JOB_ONLY - given}
     if request.config.setup and "setup" not in given:  # which may need a repo, and a box has none
         changes["setup"] = tolerant(request.config.setup)
-    changes |= {"name": f"shell-{profile}", "framework": "script", "nodes": 1, "retries": 0}
+    changes |= {"name": f"shell-{wanted.profile}", "framework": "script", "nodes": 1, "retries": 0}
     if not (request.config.timeout or request.config.budget):
         changes["timeout"] = DEFAULT_TIMEOUT
-    request = replace(request, config=request.config.model_copy(update=changes))
-    box = direct.prepare(session, stack, loaded, request, terminal.warn)
-    for ended in (run for run in session.target.runs(stack.scope) if run.spec.idle_limit):
-        if not (ended.released or (ended.live and ended.submitted)):
-            session.target.release(ended.name)
-    terminal.say(describe_launch(spec := box.spec.replace(idle_limit=idle)))
-    return direct.submit(replace(box, spec=spec, secrets={}))
+    return loaded, replace(request, config=request.config.model_copy(update=changes))
 
 
-def enter(
-    session: Session, profile: str, idle: int, settings: Mapping[str, str], command: Sequence[str]
-) -> int:
+def _prepare_from(
+    session: Session, stack: Receipt, wanted: Wanted, run: Status, scratch: Path
+) -> direct.Prepared:
+    target, (loaded, request) = session.target, _request(session, wanted)
+    given = loaded.config.runs[BOX_ID]
+    for name in sorted(given.model_fields_set & {*JOB_ONLY, "script"}):
+        raise TrainstackError(
+            f"--set {RunConfig.model_fields[name].alias or name}: with --from, the box has that from "
+            f"{run.name}. Leave it out; in the box, `{PROGRAM}` takes further arguments."
+        )
+    config = origin.environment_like(target, run, request.config, given)
+    box = direct.prepare(session, stack, loaded, replace(request, config=config), terminal.warn)
+    if box.spec.volume != run.spec.volume:
+        raise TrainstackError(
+            f"--set claims.checkpoints={box.spec.volume}: {run.name} is on {run.spec.volume}. Leave it out."
+        )
+    if not (session.owns(run) or session.holds(run)):
+        terminal.warn(f"{run.name} belongs to {run.spec.owner}. Its setup runs as you, with your secrets.")
+    archive = origin.code_of(target, run, scratch)
+    copy = origin.should_copy(target, run, wanted.copy, terminal.say)
+    return replace(box, spec=origin.job_like(box.spec, run, copy, terminal.warn), archive=archive)
+
+
+def _launch(session: Session, stack: Receipt, wanted: Wanted) -> Status:
+    with tempfile.TemporaryDirectory() as scratch:
+        if wanted.source:
+            box = _prepare_from(session, stack, wanted, wanted.source, Path(scratch))
+        else:
+            box = replace(
+                direct.prepare(session, stack, *_request(session, wanted), terminal.warn), secrets={}
+            )
+        for ended in (run for run in session.target.runs(stack.scope) if run.spec.idle_limit):
+            if not (ended.released or (ended.live and ended.submitted)):
+                session.target.release(ended.name)
+        spec = box.spec.replace(idle_limit=wanted.idle)
+        terminal.say(describe_launch(spec.replace(script=None)))
+        return direct.submit(replace(box, spec=spec))
+
+
+def _live_box(session: Session, stack: Receipt, wanted: Wanted) -> Status | None:
+    """There is one for each profile, and one more for each run that --from names."""
+    key = (wanted.profile.strip().lower(), wanted.source.name if wanted.source else None)
+    boxes = (run for run in session.target.runs(stack.scope) if run.spec.idle_limit and run.live)
+    box = next(
+        (run for run in boxes if run.submitted and (run.spec.profile, origin.origin_of(run.spec)) == key),
+        None,
+    )
+    if box and (wanted.settings or wanted.copy not in (None, bool(box.spec.resume_from))):
+        flag = "--set" if wanted.settings else "--copy" if wanted.copy else "--no-copy"
+        raise TrainstackError(
+            f"{flag} is for a new box, and {box.name} is live. Kill it, or leave {flag} out."
+        )
+    return box
+
+
+def _describe_origin(box: Status, run: Status) -> str:
+    held = "a copy of the run's" if box.spec.resume_from else "its own, which started empty"
+    return (
+        f"It has the code and environment of {run.name}, whose script `{PROGRAM}` starts in this terminal.\n"
+        f"Its checkpoint folder is {held}. $TRAIN_FROM_DIR is no copy: it is the run's own folder, "
+        f"{posixpath.dirname(run.checkpoint_dir)}, and what you change there is changed for good."
+    )
+
+
+def enter(session: Session, wanted: Wanted, command: Sequence[str]) -> int:
     target = session.target
-    if target.traits.no_entry:
-        raise TrainstackError(target.traits.no_entry)
     stack = direct.require_up(session)
-    boxes = (run for run in target.runs(stack.scope) if run.spec.idle_limit and run.live)
-    box = next((run for run in boxes if run.submitted and run.spec.profile == profile.strip().lower()), None)
-    if box and settings:
-        raise TrainstackError(f"--set is for a new box, and {box.name} is live. Kill it, or leave --set out.")
-    box = box or _launch(session, stack, profile, idle, settings)
+    box = _live_box(session, stack, wanted) or _launch(session, stack, wanted)
     limit = show_seconds(box.spec.idle_limit or 0)
     try:
         with follow.showing() as show:
@@ -65,7 +130,14 @@ def enter(
         if not box.live:
             raise TrainstackError(headline(box))
         terminal.say(f"Entering {box.name}. What you save in {box.checkpoint_dir} outlives it.")
-        return target.execute(box, 0, command)
+        if wanted.source:
+            terminal.say(_describe_origin(box, wanted.source))
+        code = target.execute(box, 0, command)
+        if code and wanted.source and not (box := watch.observe(target, box.name)).live:
+            terminal.say(headline(box))
+            if "run.setup" in box.reason:
+                terminal.say("For a box without that setup, add: --set setup=:")
+        return code
     finally:
         if box.live:
             terminal.say(f"It stops after {limit} idle, or now with: trainstack kill {box.name}")

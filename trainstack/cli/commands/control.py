@@ -128,15 +128,40 @@ def shell(
     profile: Annotated[str, typer.Argument(metavar="PROFILE", autocompletion=complete_profile)],
     command: Command = None,
     idle: Annotated[str, typer.Option(metavar="TIME", help="Stop when idle for this long.")] = "30m",
+    source: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="RUN",
+            help="Give it that run's code and environment, and a copy of its checkpoints.",
+            autocompletion=complete_run,
+        ),
+    ] = None,
+    copy: Annotated[
+        bool | None,
+        typer.Option(
+            "--copy/--no-copy",
+            help="Whether --from copies the checkpoints. By default, up to 20 GB of an ended run.",
+            show_default=False,
+        ),
+    ] = None,
     settings: Settings = None,
     stack: Stack = None,
 ) -> None:
     """Enter a box of your own, which stops when it is idle."""
     from .. import box
 
+    if copy is not None and source is None:
+        flag = "--copy" if copy else "--no-copy"
+        raise TrainstackError(
+            f"{flag} is about the checkpoints of another run. Add --from RUN, or leave it out."
+        )
+    limit, values = duration("--idle", idle), run_settings(settings)
     session = open_session(context, stack)
-    code = box.enter(session, profile, duration("--idle", idle), run_settings(settings), command or [])
-    raise typer.Exit(code)
+    if session.target.traits.no_entry:
+        raise TrainstackError(session.target.traits.no_entry)
+    wanted = box.Wanted(profile, limit, values, None if source is None else session.find(source), copy)
+    raise typer.Exit(box.enter(session, wanted, command or []))
 
 
 @commands.command()

@@ -1,0 +1,122 @@
+"""Gives a box the code, environment and checkpoints of the run that `shell --from` names."""
+
+import contextlib
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from ..code.stage import stage, staging_folder
+from ..config.models import RunConfig
+from ..config.section import Section
+from ..errors import InvalidError, TrainstackError
+from ..model.spec import CodeSpec, RunSpec, Status
+from ..runner.script.origin import COMMAND, FRAMEWORK, INPUT
+from ..runner.written import show_size
+from ..targets import Target
+from ..targets.reach import reach_of
+
+COPY_LIMIT = 20 * 10**9  # bytes of checkpoints that are copied unless the user says otherwise
+
+
+def origin_of(spec: RunSpec) -> str | None:
+    """The run that a box comes from."""
+    return spec.inputs.get(INPUT)
+
+
+def _tolerant(setup: str, name: str) -> str:
+    """The setup may be what the run failed at, and then the box must stay."""
+    return f"eval {shlex.quote(setup)} || trainstack_chain $? 'the setup of {name}' || :"
+
+
+def _overlay(base: object, given: object) -> object:
+    if isinstance(base, dict) and isinstance(given, dict):
+        return base | given
+    if isinstance(base, Section) and isinstance(given, Section):
+        return base.model_copy(update={name: getattr(given, name) for name in given.model_fields_set})
+    return given
+
+
+def environment_like(target: Target, run: Status, config: RunConfig, given: RunConfig) -> RunConfig:
+    """`config` with the run's variables, setup, image and volumes, under the keys that are `given`."""
+    spec = run.spec
+    setup = spec.setup and (spec.setup if origin_of(spec) else _tolerant(spec.setup, spec.name))
+    config = reach_of(target).surroundings(spec, config).model_copy(update={"env": spec.env, "setup": setup})
+    names = given.model_fields_set & {"env", "setup", "image", "claims", "pod", "slurm", "service_account"}
+    return config.model_copy(
+        update={name: _overlay(getattr(config, name), getattr(given, name)) for name in names}
+    )
+
+
+def _packed_again(code: CodeSpec) -> Path | None:
+    """The same bytes, from this machine's staging folder or from where they first came."""
+    staged = staging_folder() / f"{code.digest}.tar.gz"
+    if staged.exists():
+        return staged
+    for ref in [None] * code.snapshot + [code.commit] * bool(code.commit and not code.modified):
+        with contextlib.suppress(InvalidError):
+            found, archive = stage(code.url, ref, None, Path.cwd())
+            if found.digest == code.digest:
+                return archive
+    return None
+
+
+def code_of(target: Target, run: Status, scratch: Path) -> Path | None:
+    """The archive to submit with the box, if it needs one."""
+    if run.spec.code is None:
+        return None
+    try:
+        return reach_of(target).code(run.spec, scratch)
+    except FileNotFoundError:
+        if archive := _packed_again(run.spec.code):
+            return archive
+    raise TrainstackError(
+        f"--from {run.name}: the target no longer has its code, or has it only for another user, and "
+        f"{run.spec.code} does not give the same files now. For a box with the nearest code, "
+        "use --set repo=... and --set ref=... instead of --from."
+    )
+
+
+def should_copy(target: Target, run: Status, wanted: bool | None, say: Callable[[str], None]) -> bool:
+    """Whether the box starts with a copy of the run's checkpoints. `wanted` is the user's word on that."""
+    if wanted is False:
+        return False
+    if run.live:
+        why = f"{run.name} is still {run.state}, so a copy could catch a checkpoint half written"
+        if wanted:
+            raise TrainstackError(f"--copy: {why}. Wait for it, kill it, or leave --copy out.")
+        say(f"Its checkpoints are not copied: {why}.")
+        return False
+    with target.store(run.spec) as store:
+        ((count, size),) = store.measure(store.folder.checkpoints)
+    if size > COPY_LIMIT and not wanted:
+        say(f"Its checkpoints are not copied, as they take {show_size(size)}. --copy copies them.")
+        return False
+    if count:
+        say(f"The box gets a copy of its checkpoints ({show_size(size)}).")
+    return bool(count)
+
+
+def job_like(box: RunSpec, run: Status, copy: bool, warn: Callable[[str], None]) -> RunSpec:
+    """The box's spec with the run's job, which its own command keeps from starting."""
+    spec, packages = run.spec, run.spec.packages
+    if run.cause == "requirements-failed" and packages:
+        warn(f"The box lacks the packages of {packages.file}, which the run could not install.")
+        packages = None
+    job = {} if origin_of(spec) else {FRAMEWORK: spec.framework, COMMAND: spec.command}
+    return box.replace(
+        code=spec.code,
+        script=spec.script,
+        config=spec.config,
+        device_config=spec.device_config,
+        env=box.env | {name: value for name, value in job.items() if value},
+        args=spec.args,
+        params=spec.params,
+        param_style=spec.param_style,
+        inputs=spec.inputs | {INPUT: spec.name},
+        packages=packages,
+        version=spec.version,
+        outputs=spec.outputs,
+        resume_from=spec.name if copy else None,
+        resume_when=spec.resume_when,
+        resume_args=spec.resume_args,
+    )
