@@ -316,7 +316,7 @@ def test_jupyter_on_a_box_which_stays_while_it_is_used(stack):
     )
     quiet = [f"--LabApp.{one}" for one in quiet]
     jupyter = ("python3", "-m", "jupyterlab", "--no-browser", "--allow-root", f"--port={port}", *quiet)
-    box = Server(stack, "shell", "cpu", "--idle", "8s", "--", *jupyter)
+    box = Server(stack, "shell", "cpu", "--idle", "6s", "--", *jupyter)
     with box.process:
         try:
             token = until(lambda: re.search(r"token=(\w+)", box.said()), "Jupyter's address")[1]
@@ -325,7 +325,7 @@ def test_jupyter_on_a_box_which_stays_while_it_is_used(stack):
                 assert (
                     run_cell(server, token, "import os; print(os.environ['TRAIN_RUN_NAME'])") == f"{name}\n"
                 )
-                for _ in range(8):  # too little work to count as computing
+                for _ in range(6):  # too little work to count as computing
                     time.sleep(2)
                     assert server.ask("/api")["version"]
                 assert server.process.wait(60) == 0

@@ -117,6 +117,12 @@ def _describe_origin(box: Status, run: Status) -> str:
     )
 
 
+def _why_ended(box: Status) -> str:
+    """A setup that calls `exit` ends the box, however tolerantly it is run."""
+    hint = "\nFor a box without that setup, add: --set setup=:" if box.reason.startswith("run.setup") else ""
+    return headline(box) + hint
+
+
 def enter(session: Session, wanted: Wanted, command: Sequence[str]) -> int:
     target = session.target
     stack = direct.require_up(session)
@@ -128,15 +134,13 @@ def enter(session: Session, wanted: Wanted, command: Sequence[str]) -> int:
                 target, box, show, until=lambda run: run.state == "running" and bool(run.attempts)
             )
         if not box.live:
-            raise TrainstackError(headline(box))
+            raise TrainstackError(_why_ended(box))
         terminal.say(f"Entering {box.name}. What you save in {box.checkpoint_dir} outlives it.")
         if wanted.source:
             terminal.say(_describe_origin(box, wanted.source))
         code = target.execute(box, 0, command)
         if code and wanted.source and not (box := watch.observe(target, box.name)).live:
-            terminal.say(headline(box))
-            if "run.setup" in box.reason:
-                terminal.say("For a box without that setup, add: --set setup=:")
+            terminal.say(_why_ended(box))
         return code
     finally:
         if box.live:
