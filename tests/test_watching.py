@@ -1,9 +1,7 @@
 """Watching a run on each target, through the real commands."""
 
-import json
 
 import pytest
-from support.batch import PLACE
 from support.receiver import TOKEN
 from support.waiting import until
 
@@ -105,7 +103,7 @@ def test_a_run_is_warned_of_its_limit_and_outlives_it_once_extended(local, recei
 
 
 @pytest.mark.bed
-def test_the_stacks_budget_caps_an_extension_and_a_released_run_is_refused(batch):
+def test_the_stacks_budget_caps_an_extension(batch):
     batch.holder.no_instances = True
     name = batch.launch({"run.command": "true", "run.profile": "gpus", "run.budget": 2, "budget": 5})
     assert "timeout" not in batch.holder.job(name).definition
@@ -115,13 +113,6 @@ def test_the_stacks_budget_caps_an_extension_and_a_released_run_is_refused(batch
     assert "can cost $6.00" in batch.refused()
     batch.set({"run.budget": 4})
     assert "costs $4.00 at worst" in batch.pulumi("preview")
-
-    table, key = batch.aws.client("dynamodb"), {"TableName": PLACE.prefix, "Key": {"name": {"S": name}}}
-    item = table.get_item(**key)["Item"]
-    spec = {field: value for field, value in json.loads(item["spec"]["S"]).items() if field != "limits"}
-    table.put_item(TableName=PLACE.prefix, Item=item | {"spec": {"S": json.dumps(spec)}})
-    assert "earlier release" in batch.refused()
-    assert "earlier release" in batch.cli("extend", "--budget", "3", code=2)
 
 
 @pytest.mark.long

@@ -67,6 +67,11 @@ def test_a_stack_of_the_first_release_with_live_runs_and_a_sweep_upgrades_with_n
 
     del stack.env["PYTHONPATH"]
     assert "stays split at every comma" in stack.unchanged()
+    assert "launched by an earlier release" in stack.cli("extend", name, "--timeout", "9h", code=2)
+    if stack.target == "local":
+        stack.set({"runs.a.timeout": "9h"})
+        assert "launched by an earlier release" in stack.refused()
+        stack.pulumi("config", "rm", "runs.a.timeout")
     assert stack.finish(first)["attempts"] == 1
     stack.await_starts(second, 1)  # by the earlier release's feeder
     direct = stack.cli("run", "--set", f"repo={repo.url}", "train.sh").split()[0]

@@ -54,7 +54,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], spare: Sequence[
     if not sys.stdout.isatty():
         for line in lines:
             print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
-        return
+        return None
     from rich.console import Console
     from rich.text import Text
 

@@ -18,6 +18,7 @@ from ..script import driver
 
 FIELDS = "index,uuid,utilization.gpu,memory.used,memory.total"
 QUERY = ("nvidia-smi", f"--query-gpu={FIELDS}", "--format=csv,noheader,nounits")
+SMI_PATIENCE = 20
 CGROUP_MEMORY = (Path("/sys/fs/cgroup/memory.stat"), Path("/sys/fs/cgroup/memory/memory.stat"))
 REST_PER_EFFORT = 500  # adding up large processes' pages is slow, so it gets this small a share of the time
 
@@ -38,15 +39,6 @@ def parse_gpus(answer: str, visible: str | None) -> list[Gpu]:
         if len(row) == 5 and row[0].isdecimal()
         if names is None or any(name == row[0] or row[1].startswith(name) for name in names)
     ]
-
-
-def _ask_gpus(env: dict[str, str]) -> list[Gpu]:
-    try:
-        own = {**os.environ, **driver.search_paths(dict(os.environ))}
-        done = subprocess.run(QUERY, env=own, capture_output=True, text=True, errors="replace", timeout=20)
-    except (OSError, subprocess.TimeoutExpired):
-        return []
-    return parse_gpus(done.stdout, env.get(VISIBLE))
 
 
 def _numbers(path: Path) -> dict[str, int]:
@@ -90,6 +82,22 @@ class Meter:
         self._memory: int | None = None
         self._memory_due = 0.0
         self._written: dict[int, int] = {}
+        self._asking: subprocess.Popen[str] | None = None
+
+    def _ask_gpus(self) -> list[Gpu]:
+        """With a broken driver nvidia-smi can outlive SIGKILL, just when a hang is to be noticed."""
+        if self._asking and self._asking.poll() is None:
+            return []
+        env, pipe = {**os.environ, **driver.search_paths(dict(os.environ))}, subprocess.PIPE
+        try:
+            self._asking = subprocess.Popen(QUERY, env=env, stdout=pipe, stderr=pipe, errors="replace")
+        except OSError:
+            return []
+        try:
+            return parse_gpus(self._asking.communicate(timeout=SMI_PATIENCE)[0], self._env.get(VISIBLE))
+        except subprocess.TimeoutExpired:
+            self._asking.kill()
+            return []
 
     def _cores(self, pids: list[int]) -> float:
         (then, before), self._cpu = self._cpu, (time.monotonic(), sum(map(table.cpu_seconds, pids)))
@@ -112,7 +120,7 @@ class Meter:
 
     def sample(self, pids: list[int]) -> Json:
         """Memory is in MiB, and that of GPUs is the fullest card's. What cannot be measured is None."""
-        gpus = _ask_gpus(self._env) if self._spec["gpus"] else []
+        gpus = self._ask_gpus() if self._spec["gpus"] else []
         uses = [gpu.use for gpu in gpus if gpu.use is not None]
         fullest = max(gpus, key=lambda gpu: gpu.memory or 0, default=Gpu(None, None, None))
         return {

@@ -74,12 +74,12 @@ def _check(namespace: str, pod: Json) -> None:
 
 
 def _has_live_runs(namespace: str, selector: str) -> bool:
-    """A record that is not submitted yet counts, as that of a trial which waits for its turn."""
-    for path in JOBS.values():
-        if not all(map(has_ended, items(path.format(namespace), labelSelector=selector))):
-            return True
+    """Records come first, since a job is made before its record says so. A trial that waits counts."""
     records = items(f"/api/v1/{namespace}/configmaps", labelSelector=f"{selector},trainstack/record")
-    return any(not {"submitted", "cancelled", "released"} & one["data"].keys() for one in records)
+    if any(not {"submitted", "cancelled", "released"} & one["data"].keys() for one in records):
+        return True
+    jobs = (job for path in JOBS.values() for job in items(path.format(namespace), labelSelector=selector))
+    return not all(map(has_ended, jobs))
 
 
 def check(scope: str, cron_job: str) -> int:
