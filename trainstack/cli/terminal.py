@@ -54,7 +54,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], spare: Sequence[
     if not sys.stdout.isatty():
         for line in lines:
             print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
-        return None
+        return
     from rich.console import Console
     from rich.text import Text
 
@@ -63,7 +63,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], spare: Sequence[
         widths[widths.index(max(widths[1:]), 1)] -= 1
     if spare and sum(widths) + 2 * (len(widths) - 1) > console.width:
         kept = [[cell for name, cell in zip(header, line, strict=True) if name != spare[0]] for line in lines]
-        return table(kept[0], kept[1:], spare[1:])
+        table(kept[0], kept[1:], spare[1:])
+        return
     for number, line in enumerate(lines):
         cells = [Text(cell, style=COLOURS.get(cell, "") if number else "bold") for cell in line]
         for cell, width in zip(cells, widths, strict=True):
