@@ -76,7 +76,7 @@ def _programs() -> dict[str, Path]:
 
 def install() -> None:
     """Call it outside the bed, where there is a network."""
-    install_debian_packages(("mariadb-server-core", "slurmdbd"))
+    install_debian_packages(("mariadb-client-core", "mariadb-server-core", "slurmdbd"))
     _programs()
 
 
