@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -145,7 +146,7 @@ def test_forward_carries_connections_through_attempts_until_the_run_ends(stack, 
     name = start(stack, repo, "serve.py", port, nodes=2)
     with serving(stack, "forward", name, str(port), "--node", "1") as server:
         assert server.listens_on() == {"127.0.0.1"}
-        assert (server.port == port) == (stack.target == "kubernetes")  # the others share this loopback
+        assert (server.port == port) == (stack.target != "local")  # where the run needs that port itself
         until((stack.checkpoints(name) / "serving-1").exists, "the server")
         with server.connect() as unread, ThreadPoolExecutor(8) as pool:
             unread.settimeout(0.5)
@@ -347,3 +348,28 @@ def test_a_launcher_needs_no_further_rights(cluster, repo):
     assert "still running" in ada.cli("shell", "cpu", "--from", name, "--copy", code=2)
     said = ada.cli("shell", "cpu", "--from", name, "--", "sh", "-c", 'ls . "$TRAIN_FROM_DIR/checkpoints"')
     assert {"serve.py", "serving-1"} <= set(said.split())
+
+
+@pytest.mark.bed
+@pytest.mark.by_hand
+def test_a_box_finds_the_code_of_a_trial_and_of_a_destroyed_run(cluster, repo):
+    repo.commit({"train.sh": 'echo "{\\"loss\\": $N}" | tee -a "$TRAIN_METRICS_FILE"'})
+    cluster.set({"run.repo": repo.url, "sweep.env.N": "1,2"})
+    cluster.up()
+    cluster.cli("wait", "--timeout", "4m")
+    trials = {run["axes"]["env.N"]: run["name"] for run in json.loads(cluster.cli("ps", "--json"))}
+    with serving(cluster, "tensorboard", "--port=0") as board:
+        for value, trial in trials.items():
+            await_curve(board, f"{trial}/metrics", [int(value)])
+
+    repo.commit({"train.sh": "echo the second version"})
+    name = start(cluster, repo, "train.sh")
+    cluster.wait(name)
+    cluster.destroy()
+    cluster.pulumi("config", "rm-all", "run.repo", "sweep.env.N")
+    cluster.up()
+    repo.commit({"train.sh": "echo the third version"})
+    shutil.rmtree(cluster.tmp / "home" / "staging")
+    assert cluster.cli("shell", "cpu", "--from", name, "--", "run-script").startswith("the second version")
+    repo.path.rename(cluster.tmp / "away")
+    assert cluster.cli("shell", "cpu", "--from", trials["2"], "--", "run-script").startswith('{"loss": 2}')
