@@ -38,19 +38,29 @@ def pytest_terminal_summary(terminalreporter):
 def pytest_generate_tests(metafunc):
     if "stack" in metafunc.fixturenames:
         everywhere = metafunc.definition.get_closest_marker("every_target")
-        spare = everywhere.kwargs.get("by_hand", ()) if everywhere else ()
         in_bed = [
-            pytest.param(name, marks=[pytest.mark.bed, *[pytest.mark.by_hand] * (name in spare)])
-            for name in ("kubernetes", *["batch", "slurm"] * bool(everywhere))
+            pytest.param(name, marks=pytest.mark.bed)
+            for name in (("kubernetes", "batch", "slurm") if everywhere else ("kubernetes",))
         ]
         metafunc.parametrize("stack", ["local", *in_bed], indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:  # only Kubernetes has a Trainer
-        if item.name.endswith(("[batch]", "[slurm]")):
-            item.own_markers = [mark for mark in item.own_markers if mark.name != "each_trainer"]
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        target = item.name.partition("[")[2].removesuffix("]")
+        if target in ("local", "batch", "slurm"):  # only Kubernetes has a Trainer
+            unmark(item, "each_trainer")
+        mark = item.get_closest_marker("by_hand")
+        if mark and mark.args and target not in mark.args:
+            unmark(item, "by_hand")
+    if os.environ.get("CI"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("by_hand")])
+        items[:] = [item for item in items if not item.get_closest_marker("by_hand")]
+
+
+def unmark(item, name):
+    item.own_markers = [mark for mark in item.own_markers if mark.name != name]
 
 
 def pytest_runtest_setup(item):

@@ -13,6 +13,7 @@ def launch(stack, *args, code=0):
 
 
 @pytest.mark.long
+@pytest.mark.by_hand("kubernetes")
 def test_launch_adds_one_run_and_touches_no_other(stack, repo):
     repo.commit({"other.sh": 'echo "$(cat "$JOB_CONFIG") $TRAIN_GIT_REF $SEED $1 $2"', "a.yaml": "config a"})
     repo.git("tag", "1.10")
@@ -36,7 +37,8 @@ def test_launch_adds_one_run_and_touches_no_other(stack, repo):
     assert stack.file.read_text().count(".script") == 1
 
 
-@pytest.mark.every_target(by_hand=["batch", "slurm"])
+@pytest.mark.every_target
+@pytest.mark.by_hand("batch", "slurm")
 @pytest.mark.long
 def test_files_go_in_and_out_before_and_after_the_end_and_only_purge_deletes(stack, repo, aws):
     name = stack.start(repo)

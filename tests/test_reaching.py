@@ -134,7 +134,8 @@ def greeting(server):
     return b""
 
 
-@pytest.mark.every_target(by_hand=["batch"])
+@pytest.mark.every_target
+@pytest.mark.by_hand("batch")
 @pytest.mark.long
 def test_forward_carries_connections_through_attempts_until_the_run_ends(stack, repo):
     stack.up()
@@ -201,8 +202,9 @@ def await_curve(board, run, values):
     until(lambda: shown() == values, f"{values} for {run}", 60, every=0.3)
 
 
-@pytest.mark.every_target(by_hand=["batch", "slurm"])
+@pytest.mark.every_target
 @pytest.mark.long
+@pytest.mark.by_hand("kubernetes", "batch", "slurm")
 def test_tensorboard_follows_a_live_run_and_shows_ended_ones(stack, repo):
     stack.up()
     plain_script = """echo '{"step": 3, "loss": 0.5}' >> "$TRAIN_METRICS_FILE\""""
@@ -230,8 +232,9 @@ def test_tensorboard_follows_a_live_run_and_shows_ended_ones(stack, repo):
             assert f"--port {board.port}: " in stack.cli("tensorboard", f"--port={board.port}", code=2)
 
 
-@pytest.mark.every_target(by_hand=["batch", "slurm"])
+@pytest.mark.every_target
 @pytest.mark.long
+@pytest.mark.by_hand("kubernetes", "batch", "slurm")
 def test_a_box_from_a_crashed_run_debugs_its_script_on_a_copy(stack, repo):
     stack.up()
     if stack.target == "batch":
@@ -297,7 +300,8 @@ def run_cell(server, token, code):
         return next(one["content"]["text"] for one in messages if one["msg_type"] == "stream")
 
 
-@pytest.mark.every_target(by_hand=["kubernetes", "slurm", "batch"])
+@pytest.mark.every_target
+@pytest.mark.by_hand("kubernetes", "slurm", "batch")
 @pytest.mark.long
 def test_jupyter_on_a_box_which_stays_while_it_is_used(stack):
     if stack.target == "batch":

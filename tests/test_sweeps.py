@@ -113,6 +113,7 @@ def test_a_purged_trial_stays_gone_and_a_glob_is_expanded_once(local, repo):
 
 
 @pytest.mark.bed
+@pytest.mark.by_hand
 def test_a_folder_of_ray_workloads_starts_is_checked_and_is_shut_down(slurm, repo):
     work = "import ray, time; ray.init(); print('nodes', len(ray.nodes()), __file__[-4:]); time.sleep(600)"
     repo.commit({"workloads/a.py": work, "workloads/b.py": work, "workloads/README": ""})

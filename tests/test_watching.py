@@ -1,6 +1,5 @@
 """Watching a run on each target, through the real commands."""
 
-
 import pytest
 from support.receiver import TOKEN
 from support.waiting import until
@@ -30,7 +29,8 @@ def notify(stack, receiver):
 
 
 @pytest.mark.bed
-@pytest.mark.every_target(by_hand=["batch"])
+@pytest.mark.every_target
+@pytest.mark.by_hand("local", "batch", "slurm")
 def test_a_rank_that_skips_an_all_reduce_is_named_and_the_run_resumes(stack, repo, receiver):
     repo.commit({"train.py": SKIPS})
     stack.use_torch()
@@ -54,6 +54,7 @@ def test_a_rank_that_skips_an_all_reduce_is_named_and_the_run_resumes(stack, rep
 
 @pytest.mark.long
 @pytest.mark.every_target
+@pytest.mark.by_hand("batch")
 def test_a_live_runs_limits_change_in_place(stack):
     name = stack.launch({"run.command": WAITS, "run.timeout": "1h"})
     stack.await_starts(name, 1)
@@ -116,7 +117,8 @@ def test_the_stacks_budget_caps_an_extension(batch):
 
 
 @pytest.mark.long
-@pytest.mark.every_target(by_hand=["batch", "slurm"])
+@pytest.mark.every_target
+@pytest.mark.by_hand("kubernetes", "batch", "slurm")
 def test_a_sweep_sends_one_summary(stack, receiver):
     notify(stack, receiver)
     stack.set({"run.command": "exit $CODE", "sweep.env.CODE": "0,00,3", "sweep.parallel": 2})

@@ -169,7 +169,9 @@ def test_a_hydra_profile_and_script_run_on_labelled_nodes(cluster, kube, repo):
 
     kube("label", "node", "testbed", f"node-tier={tier}", "--overwrite")
     cluster.wait()
-    assert cluster.cli("logs").split() == ["four", "GPUs", "INFO", "unset", "1M-blocks", "200"]
+    warning, _, rest = cluster.cli("logs").partition("\n")  # the bed has no driver
+    assert "asked for 4 GPUs, but cannot load NVIDIA" in warning
+    assert rest.split() == ["four", "GPUs", "INFO", "unset", "1M-blocks", "200"]
     (pod,) = kube.list("pods", "-l", "trainstack/run")
     assert pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "4"
     assert pod["spec"]["containers"][0]["image"] == images.PYTHON

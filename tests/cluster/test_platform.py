@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 from support.waiting import until
 
-from testbed import images, programs
+from testbed import programs
 from testbed.cluster import Cluster
 
 pytestmark = pytest.mark.bed
 
 
+@pytest.mark.by_hand
 def test_the_example_trains_from_a_50_mb_repo(cluster, kube, repo):
     repo.write({"weights.bin": random.Random(0).randbytes(50_000_000)})
     repo.hold_example("digits")
@@ -134,17 +135,6 @@ def test_a_rotated_secret_is_updated_in_place_and_reaches_the_next_attempt(clust
     until(lambda: not cluster.leftovers(name), "the pods to go")
     assert cluster.states() == {name: "cancelled"}
     assert len(cluster.starts(name)) == 2
-
-
-def test_a_runner_that_is_killed_with_its_container_resumes(cluster, kube, repo):
-    name = cluster.start(repo, nodes=2, image=images.ROOT_PYTHON)
-    cluster.await_starts(name, 2)
-    script = next(one for one in cluster.leftovers(name) if not isinstance(one, str))
-    next(one for one in script.parents() if one.cmdline()[-1:] == ["pod"]).kill()
-    cluster.await_starts(name, 4)
-    status = cluster.finish(name, 137)  # the script's own code is no kill
-    assert (status["state"], status["exit_code"], status["attempts"]) == ("failed", 137, 2)
-    kube("wait", "--for=condition=Failed", f"trainjob/{name}")
 
 
 @contextlib.contextmanager

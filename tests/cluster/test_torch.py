@@ -47,7 +47,8 @@ dist.barrier()
 """
 
 
-@pytest.mark.every_target(by_hand=["batch"])
+@pytest.mark.every_target
+@pytest.mark.by_hand("local", "batch")
 def test_it_saves_when_it_is_interrupted_and_when_it_is_killed(stack, repo):
     repo.commit(
         {"train.py": TRAINER, "train.sh": "trap 'echo trapped' EXIT; python3 train.py | tee log; echo next"}

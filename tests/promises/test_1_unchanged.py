@@ -34,8 +34,9 @@ def test_nothing_that_moves_by_itself_touches_a_run(stack, repo):
     assert stack.finish(name)["attempts"] == 1
 
 
-@pytest.mark.every_target(by_hand=["slurm"])
+@pytest.mark.every_target
 @pytest.mark.long
+@pytest.mark.by_hand("local", "kubernetes", "slurm")
 def test_an_edited_folder_and_a_rotated_secret_leave_the_run_alone(stack, repo):
     stack.set({"secrets.TOKEN": "first-value"}, how="--secret")
     name = stack.launch({"run.repo": repo.path})
@@ -50,7 +51,8 @@ def test_an_edited_folder_and_a_rotated_secret_leave_the_run_alone(stack, repo):
     assert len(stack.starts(name)) == 1
 
 
-@pytest.mark.every_target(by_hand=["batch"])
+@pytest.mark.every_target
+@pytest.mark.by_hand("batch")
 @pytest.mark.long
 def test_a_stack_of_the_first_release_with_live_runs_and_a_sweep_upgrades_with_no_change(stack, repo):
     release = stack.tmp / "release"

@@ -6,7 +6,8 @@ import pytest
 from support.waiting import until
 
 
-@pytest.mark.every_target(by_hand=["batch", "slurm"])
+@pytest.mark.every_target
+@pytest.mark.by_hand("batch", "slurm")
 @pytest.mark.long
 def test_finished_killed_and_hand_deleted_runs_stay_so(stack, repo):
     stack.launch(
@@ -56,8 +57,9 @@ def test_a_run_whose_record_was_deleted_by_hand_is_not_launched_again(stack):
         assert "an earlier run of the same name" in stack.wait(code=1)["reason"]
 
 
-@pytest.mark.every_target(by_hand=["batch", "slurm"])
+@pytest.mark.every_target
 @pytest.mark.long
+@pytest.mark.by_hand("kubernetes", "batch", "slurm")
 def test_an_interrupted_up_repeated_leaves_one_job(stack, repo):
     stack.set({"run.repo": repo.url})
     stack.crash_during_up(stack.has_record)
@@ -105,6 +107,7 @@ def test_unreachable_never_counts_as_gone(stack, repo):
 
 
 @pytest.mark.long
+@pytest.mark.by_hand("kubernetes")
 def test_going_back_to_an_earlier_config_is_a_new_run(stack, repo):
     command = 'echo "$TRAIN_GIT_COMMIT" >> "$TRAIN_CHECKPOINT_DIR/starts"; exit 1'
     first = stack.launch({"run.repo": repo.url, "run.command": command, "run.env.RATE": "a"})

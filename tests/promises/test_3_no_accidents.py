@@ -6,7 +6,8 @@ import pytest
 
 
 @pytest.mark.each_trainer
-@pytest.mark.every_target(by_hand=["batch", "slurm"])
+@pytest.mark.every_target
+@pytest.mark.by_hand("batch", "slurm")
 def test_changing_or_dropping_a_live_run_needs_its_name(stack, repo):
     name = stack.start(repo)
     stack.set({"run.env.RATE": "0.1", "run.replace": "another-run"})
@@ -33,6 +34,7 @@ def test_changing_or_dropping_a_live_run_needs_its_name(stack, repo):
 
 
 @pytest.mark.long
+@pytest.mark.by_hand("kubernetes")
 def test_another_run_beside_a_live_one_leaves_it_alone(stack, repo):
     name = stack.start(repo)
     other = stack.launch({"runs.b.repo": repo.url})
@@ -60,6 +62,7 @@ def test_pulumis_own_replace_is_consent(stack, repo):
 
 @pytest.mark.every_target
 @pytest.mark.long
+@pytest.mark.by_hand("local", "kubernetes")
 def test_destroy_ends_a_script_that_ignores_sigterm(stack):
     command = 'trap "" TERM; (setsid sleep 600 &); echo x >> "$TRAIN_CHECKPOINT_DIR/starts"; sleep 600'
     name = stack.launch({"run.command": command, "run.grace": "2s", "run.nodes": 2})

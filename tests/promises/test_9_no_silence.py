@@ -5,6 +5,8 @@ import json
 import pytest
 from support.waiting import until
 
+from testbed import images
+
 
 @pytest.mark.long
 def test_wait_status_report_and_cp_say_what_a_run_that_succeeded_lacks(local):
@@ -23,13 +25,24 @@ def test_wait_status_report_and_cp_say_what_a_run_that_succeeded_lacks(local):
 
 
 @pytest.mark.bed
-def test_files_that_went_with_a_killed_pod_are_warned_of(cluster):
-    name = cluster.launch({"run.command": "echo 1 > model.pt; echo saved; sleep 600"})
-    cluster.await_output(name, "saved")
+def test_a_killed_pod_resumes_and_the_files_that_went_with_it_are_warned_of(cluster, kube, repo):
+    name = cluster.start(repo, nodes=2, image=images.ROOT_PYTHON, setup="echo 1 > model.pt")
+    cluster.await_starts(name, 2)
     until(lambda: cluster.status()["attempts"], "its record to have the attempt", every=1)
     assert cluster.status()["warnings"] == []
-    cluster.runner(name).kill()
-    (warning,) = cluster.wait(name, code=1)["warnings"]
+    script = next(
+        one
+        for one in cluster.leftovers(name)
+        if not isinstance(one, str)
+        and one.environ()["TRAIN_NODE_RANK"] == "0"
+        and "train.sh" in one.cmdline()[-1]
+    )
+    next(one for one in script.parents() if one.cmdline()[-1:] == ["pod"]).kill()
+    cluster.await_starts(name, 4)
+    status = cluster.finish(name, 137)  # the script's own code is no kill
+    assert (status["state"], status["exit_code"], status["attempts"]) == ("failed", 137, 2)
+    kube("wait", "--for=condition=Failed", f"trainjob/{name}")
+    (warning,) = status["warnings"]
     assert (warning["kind"], "is lost, except in the folders of run.outputs" in warning["text"]) == (
         "files-not-kept",
         True,

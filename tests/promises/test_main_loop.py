@@ -46,7 +46,8 @@ def test_the_three_lines_train_the_example(stack, repo):
 
 @pytest.mark.bed
 @pytest.mark.each_trainer
-@pytest.mark.every_target(by_hand=["batch"])
+@pytest.mark.every_target
+@pytest.mark.by_hand("local", "batch")
 def test_two_nodes_train_together_and_resume_when_one_is_evicted(stack):
     stack.use_torch()
     settings = {"framework": "torch", "nodes": 2, "env.STEP_SECONDS": 0.04, "repo": ROOT / "examples" / "ddp"}
@@ -67,6 +68,7 @@ def test_two_nodes_train_together_and_resume_when_one_is_evicted(stack):
 
 
 @pytest.mark.long
+@pytest.mark.by_hand("kubernetes")
 def test_an_interrupted_run_resumes_on_its_commit_though_the_branch_has_moved(stack, repo):
     commit = repo.hold_example("digits")
     stack.use_torch()
@@ -88,7 +90,8 @@ def test_an_interrupted_run_resumes_on_its_commit_though_the_branch_has_moved(st
 
 
 @pytest.mark.each_trainer
-@pytest.mark.every_target(by_hand=["slurm"])
+@pytest.mark.every_target
+@pytest.mark.by_hand("slurm")
 @pytest.mark.long
 def test_failures_retries_and_timeouts_end_as_configured(stack):
     count = 'echo x >> "$TRAIN_CHECKPOINT_DIR/starts"; '

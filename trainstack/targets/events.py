@@ -41,7 +41,7 @@ class EventCopies:
             with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as answer:
                 request.write(runner + json.dumps(known).encode() + b"\n")
                 request.seek(0)
-                store._python(["-I", "-c", text, str(store.folder.path.parent), *work], request, answer)
+                store.python(["-I", "-c", text, str(store.folder.path.parent), *work], request, answer)
                 answer.seek(0)
                 more = self._append(answer)
 

@@ -75,9 +75,7 @@ def on_wire(command: Sequence[str], wire: socket.socket, complaint: IO[bytes]) -
 def require_own_archive(store: Store, spec: RunSpec) -> None:
     """`Reach.code`, where each user's archives lie beside the run folders."""
     assert spec.code
-    folder = store._ask(program(sharing, "own", store.folder.path.parents[1])).decode(
-        errors="surrogateescape"
-    )
+    folder = store.ask(program(sharing, "own", store.folder.path.parents[1])).decode(errors="surrogateescape")
     archive = Path(folder, f"{spec.code.digest}.tar.gz")
     if store.measure(archive) != [(1, spec.code.size)]:
         raise FileNotFoundError(archive)

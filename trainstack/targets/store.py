@@ -82,13 +82,13 @@ class Store(ABC):
         """Delete the run's folder and its copies, and the code archive of this name."""
 
     @abstractmethod
-    def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
+    def python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
         """Run Python beside the storage, and raise if it fails."""
 
-    def _ask(self, args: Sequence[str]) -> bytes:
+    def ask(self, args: Sequence[str]) -> bytes:
         """For a program that may safely be run again."""
         answer = BytesIO()
-        self._python(args, None, answer)
+        self.python(args, None, answer)
         return answer.getvalue()
 
     def locate(self, path: str) -> str:
@@ -98,12 +98,12 @@ class Store(ABC):
     def read_log(self, rank: int, offset: int, tail: int | None) -> tuple[int, bytes]:
         """One node's output over all attempts; see runner.logs.read."""
         numbers = (rank, offset) if tail is None else (rank, offset, tail)
-        following, _, data = self._ask(program(logs, self.folder.logs, *numbers)).partition(b"\n")
+        following, _, data = self.ask(program(logs, self.folder.logs, *numbers)).partition(b"\n")
         return int(following), data
 
     def measure(self, *paths: Path) -> list[tuple[int, int]]:
         """Files and bytes under each."""
-        rows = (line.split() for line in self._ask(program(transfer, "measure", *paths)).splitlines())
+        rows = (line.split() for line in self.ask(program(transfer, "measure", *paths)).splitlines())
         return [(int(count), int(size)) for count, size in rows]
 
     def gather(self, names: Sequence[str], what: str) -> dict[str, Any]:
@@ -112,22 +112,22 @@ class Store(ABC):
         with tempfile.TemporaryFile() as source:
             source.write(runner + " ".join(names).encode() + b"\n")
             source.seek(0)
-            self._python(args, source, answer)
+            self.python(args, source, answer)
         return dict(zip(names, map(json.loads, answer.getvalue().splitlines()), strict=True))
 
     def remove(self, *paths: Path) -> None:
-        self._ask(program(transfer, "remove", *paths))
+        self.ask(program(transfer, "remove", *paths))
 
     def send(self, local: Path, path: str, force: bool = False) -> str:
         """Returns where the copy is."""
         local.stat()
         args, answer = program(transfer, "unpack", self.locate(path), *["force"] * force), BytesIO()
-        _piped(lambda sink: transfer.pack(local, sink), lambda source: self._python(args, source, answer))
+        _piped(lambda sink: transfer.pack(local, sink), lambda source: self.python(args, source, answer))
         return os.fsdecode(answer.getvalue())
 
     def _read(self, path: str, consume: Callable[[IO[bytes]], Result], *options: str) -> Result:
         args = program(transfer, "pack", os.path.normpath(self.locate(path)), *options)
-        return _piped(lambda sink: self._python(args, None, sink), consume)
+        return _piped(lambda sink: self.python(args, None, sink), consume)
 
     def fetch(self, path: str, local: str, force: bool = False) -> Path:
         """Returns where the copy is."""
@@ -158,7 +158,7 @@ class SharedStore(Store):
 
     def keep_archive(self, archive: Path) -> None:
         where = ("claim", self._archives) if self._archives else ("own", self.folder.path.parents[1])
-        folder = Path(os.fsdecode(self._ask(program(sharing, *where))))
+        folder = Path(os.fsdecode(self.ask(program(sharing, *where))))
         if self.measure(folder / archive.name) != [(1, archive.stat().st_size)]:
             with tempfile.TemporaryDirectory() as scratch:
                 copy = Path(shutil.copyfile(archive, Path(scratch, archive.name)))
@@ -169,7 +169,7 @@ class SharedStore(Store):
         """An archive that another user has stored is left to them."""
         if archive:
             root = self._archives.parent if self._archives else self.folder.path.parents[1]
-            self._ask(program(sharing, "discard", root, archive))
+            self.ask(program(sharing, "discard", root, archive))
         self.remove(self.folder.path)
 
 
@@ -179,6 +179,6 @@ class HomeStore(SharedStore):
     def locate(self, path: str) -> str:
         """/data means the data folder, as in a container, unless the machine has a /data of its own."""
         rest = in_data_folder(path)
-        if rest is None or (path.startswith("/") and self._ask(HAS_DATA).strip() == b"True"):
+        if rest is None or (path.startswith("/") and self.ask(HAS_DATA).strip() == b"True"):
             return super().locate(path)
         return f"{self.folder.path.parents[1] / 'data'}{rest}"

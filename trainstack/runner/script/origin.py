@@ -27,7 +27,7 @@ def _entry(spec: Json, root: Path) -> list[str]:
     script = root / spec["script"]
     if script.suffix.lower() == ".py":
         return ["python3", str(script)]
-    return [shell.find(), *shell._shebang_flags(script), str(script)]
+    return [shell.find(), *shell.shebang_flags(script), str(script)]
 
 
 def _program(spec: Json, host: Host, attempt: Attempt) -> str:

@@ -110,7 +110,7 @@ def tolerant(setup: str) -> str:
     return f"eval {shlex.quote(setup)} || trainstack_chain $? defaults.setup || :"
 
 
-def _shebang_flags(script: Path) -> list[str]:
+def shebang_flags(script: Path) -> list[str]:
     """Those of a first line like `#!/bin/bash -e`."""
     try:
         with script.open(encoding="utf-8-sig", errors="replace") as file:
@@ -128,7 +128,7 @@ def program(spec: Json, root: Path, arguments: list[str]) -> tuple[str, dict[str
     elif spec["script"].lower().endswith(".py"):
         entry = ARGUMENTS + 'exec python3 "$TRAIN_REPO_ROOT/$TRAIN_SCRIPT_REL" "$@"'
     else:
-        flags = shlex.join(_shebang_flags(root / spec["script"]))
+        flags = shlex.join(shebang_flags(root / spec["script"]))
         entry = ARGUMENTS + f'exec "$TRAINSTACK_SHELL" {flags} "$TRAIN_REPO_ROOT/$TRAIN_SCRIPT_REL" "$@"'
     variables = {
         "TRAINSTACK_SHELL": find(),

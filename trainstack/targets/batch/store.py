@@ -63,7 +63,7 @@ class BatchStore(Store):
         for prefix in (self._keys, *([CODE + archive] if archive else [])):
             self._bucket.remove(prefix)
 
-    def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
+    def python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
         name, layout = f"helper-{os.urandom(6).hex()}", self._layout()
         keys, parts = f"{ERRANDS}{name}/", 0
         try:

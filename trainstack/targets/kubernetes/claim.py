@@ -59,7 +59,7 @@ class ClaimStore(SharedStore):
             self.remove(Path(self.locate(str(COPIES / self._name))))
         super().purge(archive)
 
-    def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
+    def python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
         self._pod = self._pod or self._running_pod() or self._start_helper()
         complaint = BytesIO()
         code = Exec(self._api, self._pod, ["python3", *args], source is not None).run(
@@ -67,15 +67,15 @@ class ClaimStore(SharedStore):
         )
         check_exit(code, complaint.getvalue(), ExecError)
 
-    def _ask(self, args: Sequence[str]) -> bytes:
+    def ask(self, args: Sequence[str]) -> bytes:
         for _ in range(3):  # the run's pod can end at any moment
             try:
-                return super()._ask(args)
+                return super().ask(args)
             except ExecError:
                 self.close()
                 time.sleep(1)
         self._pod = self._start_helper()
-        return super()._ask(args)
+        return super().ask(args)
 
     def _running_pod(self) -> str | None:
         return running_pod(self._api.find(kinds.POD, f"{kinds.RUN_LABEL}={self._name}"))

@@ -26,7 +26,7 @@ from . import processes
 
 
 class LocalStore(HomeStore):
-    def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
+    def python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
         pipe = subprocess.PIPE
         with subprocess.Popen([sys.executable, *args], stdin=source, stdout=pipe, stderr=pipe) as process:
             assert process.stdout and process.stderr  # noqa: PT018

@@ -29,7 +29,7 @@ class SlurmStore(HomeStore):
         super().__init__(folder)
         self._link = link
 
-    def _python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
+    def python(self, args: Sequence[str], source: IO[bytes] | None, sink: IO[bytes]) -> None:
         check_exit(*self._link.run(args, source, sink))
 
 
