@@ -64,6 +64,7 @@ class SweepHandle(pulumi.dynamic.Resource, module="trainstack", name="Sweep"):
         site: Site,
         secrets: Mapping[str, pulumi.Input[str]],
         opts: pulumi.ResourceOptions,
+        name: str = SWEEP,
     ) -> None:
         props = _properties("sweep", sweep, site) | {"scope": site.scope}
         if work:
@@ -73,12 +74,16 @@ class SweepHandle(pulumi.dynamic.Resource, module="trainstack", name="Sweep"):
         self._work = props.get("workDigest")
         if secrets:
             props["secrets"] = pulumi.Output.secret(dict(secrets))
-        super().__init__(Provider(), SWEEP, props, opts)
+        super().__init__(Provider(), name, props, opts)
 
     async def is_done(self) -> bool:
         """False if the engine has passed over this update's work, as with `--target`."""
         await self.urn.future()
         return self._work is None or await self.applied.future() == self._work
+
+
+class WaitingHandle(SweepHandle, module="trainstack", name="Waiting"):
+    """All the runs of a group that have `after` or `fallback`, for the same reason."""
 
 
 class SecretHandle(pulumi.dynamic.Resource, module="trainstack", name="Secret"):

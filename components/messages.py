@@ -42,3 +42,13 @@ def announce_sweep(name: str) -> None:
         f"  compare:    trainstack report {name}\n"
         f"  stop it:    trainstack kill {name}   (or: pulumi destroy)"
     )
+
+
+def announce_waiting(names: list[str]) -> None:
+    others = f", and {len(names) - 1} more that wait" if len(names) > 1 else ""
+    pulumi.log.info(
+        f"Launched {names[-1]}{others}.\n"
+        "  follow all: trainstack wait\n"
+        f"  follow it:  trainstack logs -f {names[-1]}\n"
+        "  stop all:   pulumi destroy"
+    )

@@ -93,7 +93,11 @@ class TrainJob(pulumi.ComponentResource):
         site, launch = args.site, run if isinstance(run, Launch) else _plan_alone(name, run, args.site)
         order = pulumi.ResourceOptions(parent=self, depends_on=list(args.after))
         last: pulumi.CustomResource = RunHandle(name, launch, site, {} if site.offer else args.secrets, order)
-        if isinstance(site.target, KubernetesTarget) and launch.request.config.framework != "ray":
+        if (
+            isinstance(site.target, KubernetesTarget)
+            and launch.request.config.framework != "ray"
+            and not (launch.spec and launch.spec.group)
+        ):
             objects = self._declare_objects(name, launch, site.target, last)
             order = pulumi.ResourceOptions(parent=self, depends_on=objects)
             last = SubmissionHandle(name, launch, site, order)

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +15,9 @@ from trainstack.config.load import Loaded, load
 from trainstack.errors import Findings, TrainstackError
 from trainstack.model.identity import SWEEP, digest
 from trainstack.project import Project
-from trainstack.runs.estimates import describe_launch, describe_trials
+from trainstack.runs.estimates import describe_launch, describe_pipeline, describe_trials
 from trainstack.runs.limits import describe_limits
+from trainstack.runs.matching import Launch, group_name
 from trainstack.runs.plan import SOLE_LAUNCH, Plan, plan
 from trainstack.runs.receipt import Note, Receipt
 from trainstack.runs.site import Site, find_site
@@ -23,9 +25,11 @@ from trainstack.runs.sweep_plan import SweepPlan
 from trainstack.targets.kubernetes.planner import survey_cluster
 
 from . import messages, train_job
-from .handles import StackHandle, SweepHandle, urn_of
+from .handles import StackHandle, SweepHandle, WaitingHandle, urn_of
 from .provision import describe_platform, provision
 from .train_job import TrainJob, TrainJobArgs
+
+MOST_NAMED = 20
 
 
 def _read_config(project: Project, known: Receipt | None, findings: Findings) -> Loaded:
@@ -46,6 +50,8 @@ def _forced(loaded: Loaded, earlier: Receipt | None) -> set[str]:
     urns = {run_id: train_job.urns(run_id) for run_id in ids} | {
         SWEEP: [urn_of("pulumi-python:dynamic/trainstack:Sweep", SWEEP)]
     }
+    for run in (one for one in (earlier.runs if earlier else ()) if one.group):
+        urns[run.id].append(urn_of("pulumi-python:dynamic/trainstack:Waiting", run.group.partition("-")[0]))
     if any(engine.selects("--target-replace", own) for own in urns.values()):
         raise TrainstackError(
             "--target-replace would replace only a part of a run. Use --replace with that URN."
@@ -121,34 +127,76 @@ def declare(
     platform = provision(site, secrets, surveys, own)
     opts = pulumi.ResourceOptions(providers=[own, *platform.providers])
     handle = StackHandle("runs", site, pulumi.ResourceOptions(provider=own, depends_on=platform.resources))
-    jobs = [
-        TrainJob(one.request.id, TrainJobArgs(one, site, secrets, [handle]), opts) for one in planned.launches
-    ]
-    swept: Any = True
+    jobs = {
+        one.request.id: TrainJob(one.request.id, TrainJobArgs(one, site, secrets, [handle]), opts)
+        for one in planned.launches
+        if not one.receipt.group
+    }
+    groups = _declare_groups(site, planned, {} if site.offer else secrets, own, [handle], [*jobs.values()])
+    made = {f"run {run_id}": job.is_launched for run_id, job in jobs.items()}
+    done = pulumi.Output.all(
+        stack=handle.urn, **made, **{name: one.is_done() for name, one in groups.items()}
+    )
+    return done.apply(lambda made: _finish(site, _as_done(planned, earlier, made), before))
+
+
+def _declare_groups(
+    site: Site,
+    planned: Plan,
+    secrets: Mapping[str, pulumi.Input[str]],
+    provider: pulumi.ProviderResource,
+    platform: list[pulumi.Resource],
+    jobs: list[pulumi.Resource],
+) -> dict[str, SweepHandle]:
+    """Each comes after all that its runs can follow, and so `destroy` gets to it before those."""
+    declared: dict[str, SweepHandle] = {}
+
+    def options() -> pulumi.ResourceOptions:
+        is_pipeline = planned.groups or site.config.run.after
+        earlier = [*platform, *declared.values(), *(jobs if is_pipeline else ())]
+        return pulumi.ResourceOptions(provider=provider, depends_on=earlier)
+
+    def declare_waiting(follows_sweep: bool) -> None:
+        if (name := group_name(site.scope, follows_sweep)) in planned.groups:
+            own = name.partition("-")[0]
+            declared[name] = WaitingHandle(name, planned.groups[name], site, secrets, options(), own)
+
+    declare_waiting(follows_sweep=False)
     if sweep := planned.sweep.receipt:
-        after = pulumi.ResourceOptions(provider=own, depends_on=[handle])
-        swept = SweepHandle(
-            sweep.name, planned.sweep.work, site, {} if site.offer else secrets, after
-        ).is_done()
-    done = pulumi.Output.all(handle.urn, swept, *(job.is_launched for job in jobs))
-    return done.apply(lambda made: _finish(site, _as_done(planned, earlier, made[1], made[2:]), before))
+        declared[SWEEP] = SweepHandle(sweep.name, planned.sweep.work, site, secrets, options())
+    declare_waiting(follows_sweep=True)
+    return declared
 
 
-def _as_done(planned: Plan, earlier: Receipt | None, swept: bool, launched: list[bool]) -> Plan:
+def _as_done(planned: Plan, earlier: Receipt | None, made: Mapping[str, Any]) -> Plan:
     """The plan less what the engine has passed over, which a receipt would keep from ever being launched."""
-    launches = [one for one, made in zip(planned.launches, launched, strict=True) if made]
-    if swept or pulumi.runtime.is_dry_run():
+    if pulumi.runtime.is_dry_run():
+        return planned
+    if not all(made[group] for group in planned.groups):
+        pulumi.log.warn("This update left out runs that wait. The next full one sees to them.")
+    launches = [
+        one
+        for one in planned.launches
+        if made[one.receipt.group or f"run {one.request.id}"] or (one.receipt.group and not one.to_submit)
+    ]
+    if made.get(SWEEP, True):
         return replace(planned, launches=launches)
     pulumi.log.warn("This update left out the sweep. The next full one sees to it.")
     return replace(planned, launches=launches, sweep=SweepPlan(earlier.sweep if earlier else None))
+
+
+def _follows_sweep(launch: Launch, scope: str) -> bool:
+    return launch.receipt.group == group_name(scope, follows_sweep=True)
 
 
 def _noted(planned: Plan, before: Note) -> Note:
     """The note with the plan's runs, and with those that it launches as the last."""
     sweep, runs = planned.sweep.receipt, tuple(launch.receipt for launch in planned.launches)
     note = before.replace(receipt=before.receipt.replace(runs=runs, sweep=sweep))
-    launched = [one.receipt.name for one in planned.launches if one.to_submit]
+    new = [one for one in planned.launches if one.to_submit]
+    launched = [one.receipt.name for one in new if not _follows_sweep(one, note.receipt.scope)]
     launched += [sweep.name] if sweep and planned.sweep.new else []
+    launched += [one.receipt.name for one in new if _follows_sweep(one, note.receipt.scope)]
     if launched:
         return note.replace(last=launched[-1], launched=tuple(launched), launched_at=time.time())
     held = (*(run.name for run in runs), *([sweep.name] if sweep else []))
@@ -160,18 +208,27 @@ def _begin(site: Site, planned: Plan, before: Note, stored: Receipt | None) -> N
     sweep, trials = planned.sweep.receipt, [spec for _, spec in planned.sweep.new]
     if idle := describe_platform(site):
         pulumi.log.info(idle)
-    for spec in launched:
+    is_pipeline = any(spec.waits.after for spec in (*launched, *trials[:1]))
+    for spec in (one for one in launched if not one.waits.after):
         pulumi.log.info(describe_launch(spec))
     for spec in (one.spec for one in planned.launches if one.new_limits and one.spec):
         pulumi.log.info(f"Will change a limit, and restart nothing: {describe_limits(spec, site.target)}")
     if trials:
         pulumi.log.info(describe_trials(trials, planned.sweep.total))
+    if is_pipeline:
+        late = {one.receipt.name for one in planned.launches if _follows_sweep(one, site.scope)}
+        first, last = (
+            [one for one in launched if (one.name in late) == is_late] for is_late in (False, True)
+        )
+        pulumi.log.info(describe_pipeline([*first, *trials, *last]))
     if pulumi.runtime.is_dry_run():
         if live := sum(run.live for run in planned.sweep.dropped):
             pulumi.log.warn(f"Will stop {live} live trials. Their checkpoints stay.")
-        for one in planned.dropped:
-            if one.live:
-                pulumi.log.warn(f"Will stop {one.receipt.name}, which is live. Its checkpoints stay.")
+        stopped = [one.receipt.name for one in planned.dropped if one.live]
+        for name in stopped[:MOST_NAMED]:
+            pulumi.log.warn(f"Will stop {name}, which is live. Its checkpoints stay.")
+        if len(stopped) > MOST_NAMED:
+            pulumi.log.warn(f"Will stop {len(stopped) - MOST_NAMED} more live runs.")
         return
     _noted(planned, before).replace(pending=True).write(site.project, site.stack)
     for one in planned.dropped:
@@ -187,6 +244,8 @@ def _finish(site: Site, planned: Plan, before: Note) -> dict[str, object]:
         note.write(site.project, site.stack)
         if planned.sweep.new and note.receipt.sweep:
             messages.announce_sweep(note.receipt.sweep.name)
+        if waiting := [one.receipt.name for one in planned.launches if one.new and one.receipt.group]:
+            messages.announce_waiting(waiting)
     runs = [
         {"name": run.name, "target": site.location.target, "profile": run.profile, "commit": run.commit or ""}
         for run in note.receipt.runs

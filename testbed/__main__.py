@@ -42,6 +42,7 @@ def outside(options: argparse.Namespace) -> int:
             "TESTBED_TRAINER": options.trainer,
             "TESTBED_TORCH": str(programs.conda("torch-1")),
             "TESTBED_LIBRARIES": str(programs.libraries()),
+            "TESTBED_WHEELS": str(programs.wheels()),
             "TESTBED_RAY": str(programs.ray(isolation.ADDRESS)),
             "TESTBED_OLDEST_PYTHON": str(programs.conda("python-3.8") / "bin" / "python3"),
         }

@@ -1,6 +1,7 @@
 """Installs and builds the bed's programs, once, into a cache outside the checkout."""
 
 import contextlib
+import importlib.metadata
 import json
 import os
 import shutil
@@ -193,6 +194,20 @@ def ray(address: str) -> Path:
             text = services.read_text()
             assert f"{probe})" in text  # it would learn its own address from a public resolver
             services.write_text(text.replace(f"{probe})", f'{probe} or "{address}:53")'))
+    return folder
+
+
+def wheels() -> Path:
+    """Optuna and what it needs, for Python 3.11: the index from which a search's driver installs it."""
+    folder = CACHE / f"wheels-optuna-{importlib.metadata.version('optuna')}"
+    if not is_cached(folder):
+        with building(folder):
+            wanted = (
+                "--python-version=3.11",
+                "--only-binary=:all:",
+                f"optuna=={folder.name.rpartition('-')[2]}",
+            )
+            run(sys.executable, "-m", "pip", "download", "--dest", folder, *wanted)
     return folder
 
 

@@ -48,6 +48,37 @@ def test_local(local):
     assert preview(local, "local", {}).count("train.sh from") >= 2
 
 
+@pytest.mark.long
+@pytest.mark.every_target
+def test_pipeline(stack):
+    """It is not only previewed: one `up` prepares, searches, and evaluates the best trial."""
+    stack.use_optuna()
+    own = yaml.safe_load(stack.file.read_text())
+    example = yaml.safe_load(adopt(stack.root, "pipeline", {"trials: 16": "trials: 7"}))
+    example["config"]["trainstack:sweep"]["parallel"] = 2
+    stack.file.write_text(yaml.safe_dump(own | {"config": own["config"] | example["config"]}))
+    order = stack.up().partition("Will run in this order:")[2]
+    assert 0 < order.index("prepare:") < order.index("sweep, after prepare:") < order.index("evaluate, after")
+    sweep, waiting = stack.outputs()["sweep"], stack.by_id()["evaluate"]
+    assert (waiting["cause"], stack.leftovers(waiting["name"])) == ("upstream", [])
+    assert f"the best trial of {sweep}" in waiting["reason"]
+
+    stack.cli("wait", "--timeout", "6m")
+    trials, evaluated = stack.status(sweep), stack.status()
+    (best,) = (one for one in trials if one["best"])
+    assert best["result"] == min(one["result"] for one in trials if one["state"] == "succeeded")
+    assert (evaluated["after"]["sweep"], evaluated["metrics"]["accuracy"] > 0.8) == (best["name"], True)
+    assert len({str(one["axes"]) for one in trials}) == 7
+    pruned = [one for one in trials if one["cause"] == "pruned"]
+    assert pruned
+    assert all(one["state"] == "cancelled" and one["metrics"]["epoch"] < 27 for one in pruned)
+    assert (stack.checkpoints(pruned[0]["name"]) / "out" / "model.json").exists()
+    stack.unchanged()
+    stack.destroy()
+    assert (stack.runs.parent / "sweeps" / sweep / "study.log").exists()
+    assert not any(map(stack.leftovers, (f"{sweep}-feeder", *stack.states())))
+
+
 @pytest.mark.bed
 def test_slurm(slurm):
     changes = {"host: cluster": "host: login", "partition: gpu": "partition: main"}

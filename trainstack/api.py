@@ -18,7 +18,16 @@ from .runs.session import Session
 
 __all__ = ["Client", "Run", "RunStatus", "TrainstackError"]
 
-DURATIONS = ("timeout", "grace", "startTimeout", "start_timeout", "stall.after", "idle.after")
+DURATIONS = (
+    "timeout",
+    "grace",
+    "startTimeout",
+    "start_timeout",
+    "stall.after",
+    "idle.after",
+    "fallbackAfter",
+    "fallback_after",
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,8 @@ class RunStatus:
     left: dict[str, dict[str, Any]]
     health: dict[str, Any]
     attention: list[str]
+    after: dict[str, str]
+    tried: list[dict[str, Any]]
 
 
 def _unseen(text: str, since: float) -> None:

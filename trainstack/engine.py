@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 Command = tuple[list[str], Path]
+DESTROY = ("destroy", "down", "dn")
 
 
 def _find(processes: Iterable[psutil.Process], flag: str = "") -> Command | None:
@@ -43,6 +44,13 @@ def flag_values(flag: str) -> list[str]:
     words = _command()[0]
     spaced = [words[index + 1] for index, word in enumerate(words[:-1]) if word == flag]
     return spaced + [word.removeprefix(f"{flag}=") for word in words if word.startswith(f"{flag}=")]
+
+
+def destroys_all() -> bool:
+    """Whether the command is a `pulumi destroy` of the whole stack."""
+    words = _command()[0][1:]
+    verb = next((word for word in words if word in (*DESTROY, "up", "update", "refresh", "watch")), None)
+    return verb in DESTROY and not any(re.fullmatch(r"(-t|--target|--exclude)(=.*)?", word) for word in words)
 
 
 def config_file() -> Path | None:

@@ -4,7 +4,8 @@ Stack state names this module and class, so neither may ever move. It holds no s
 properties are versioned text. Its resources are of five kinds:
 
 - "run" stages a run, and starts it unless that takes a TrainJob. An update changes its limits.
-- "sweep" is all the trials of one. What an update has to do for them comes in a file.
+- "sweep" is all the runs of a group: a sweep's trials, or runs that wait.
+  What an update has to do for them comes in a file.
 - "secret" keeps a stack's secrets in AWS, where Batch jobs get them.
 - "submission" records that Pulumi has created the run's TrainJob.
 - "stack" comes before any run, so that `destroy` finds those that an interrupted `up` left out.
@@ -105,6 +106,34 @@ def _is_anothers(target: Target, props: Properties) -> bool:
     return run is not None and run.spec.scope not in scopes
 
 
+def _apply(work: SweepWork, target: Target, secrets: dict[str, str]) -> None:
+    target.sweeper.apply(work, secrets)
+    for spec in work.new_limits:
+        from .runs.limits import set_limits
+
+        set_limits(spec, target)
+
+
+def _release_group(target: Target, props: Properties) -> None:
+    """`--replace` deletes the old resource last, and a group of runs that wait keeps its name."""
+    from . import engine
+
+    held = (run for one in _receipts_here(props) if one.scope == props["scope"] for run in one.runs)
+    if engine.flag_values("--replace") and any(run.group == props["name"] for run in held):
+        return
+    if engine.destroys_all():
+        target.sweeper.end_waiting(props["scope"], RELEASED)
+    target.sweeper.release(props["name"], props["scope"], RELEASED)
+
+
+def _release_run(target: Target, name: str) -> None:
+    run = target.observe(name)
+    if run and run.spec.group:
+        target.release_all([run])
+    else:
+        target.release(name)
+
+
 class Provider(dynamic.ResourceProvider):
     serialize_as_secret_always = False
 
@@ -116,14 +145,14 @@ class Provider(dynamic.ResourceProvider):
                 _secret(props).store(props.get("secrets") or {})
             elif props["kind"] == "sweep" and props.get("work"):
                 work = SweepWork.from_json(Path(props["work"]).read_bytes())
-                open_target(_location(props)).sweeper.apply(work, props.get("secrets") or {})
+                _apply(work, open_target(_location(props)), props.get("secrets") or {})
             elif props["kind"] == "stack":
                 for location in _served(props):
                     open_target(location).open_for_runs()
             elif props.get("spec"):
                 spec = RunSpec.from_json(props["spec"])
                 archive = Path(props["archive"]) if props.get("archive") else None
-                open_target(_location(props)).submit(spec, archive, props.get("secrets") or {})
+                open_target(_location(props)).launch(spec, archive, props.get("secrets") or {})
         done = {"opened": props["kind"] == "stack", "applied": props.get("workDigest")}
         return dynamic.CreateResult(props["name"], _outputs(props | done))
 
@@ -169,11 +198,11 @@ class Provider(dynamic.ResourceProvider):
             if _props["kind"] == "submission":
                 target.cancel(_props["name"], RELEASED)
             elif _props["kind"] == "run":
-                target.release(_props["name"])
+                _release_run(target, _props["name"])
             elif _props["kind"] == "secret":
                 _secret(_props).delete()
             elif _props["kind"] == "sweep":
-                target.sweeper.release(_props["name"], _props["scope"], RELEASED)
+                _release_group(target, _props)
             else:
                 _check_no_guests(_props)
                 target.release_all(run for run in target.runs(scope=_props["name"]) if not run.released)

@@ -9,13 +9,14 @@ from clouds.iam import Principal, calls, request_tags, resource_tags
 from clouds.own_calls import RecordingMoto, containers
 from support.batch import PLACE, BatchStack
 from support.graph import Graph, login_commands
+from support.waiting import until
 from werkzeug import Response
 
 from trainstack.aws.secrets import StackSecret
 from trainstack.model.location import Location
 from trainstack.runner.hosts.batch import aws as signed
 from trainstack.runner.hosts.batch import host
-from trainstack.runner.hosts.batch.trials import Trials
+from trainstack.runner.hosts.batch.board import BatchBoard, find_submitted
 from trainstack.targets import open_target
 from trainstack.targets.batch.layout import queue_name
 
@@ -223,10 +224,12 @@ def test_a_member_and_their_jobs_on_batch(aws, tmp_path, repo, monkeypatch):
     stack.set({"sweep.env.N": "1,2,3,4,5", "sweep.parallel": 1})
     stack.up()
     feeder = act_as(stack.holder.job(f"{stack.outputs()['sweep']}-feeder"), aws, monkeypatch)
-    trials = Trials()
-    names, _ = trials.load()
-    assert trials.start(names[0])
-    assert trials.under_way(names[:1]) == names[:1]
+    board = BatchBoard()
+    name = board.plan["names"][0]
+    board.start(board.read([name])[name])
+    assert board.read([name])[name].state == "unplaced"
+    until(lambda: board.withdraw(board.read([name])[name]), "its job to go")
+    assert find_submitted({"jobName": name, "jobQueue": stack.holder.job(name).queue}, 0)
     by_feeder = aws.take("job")
     stack.destroy()
     assert set(stack.states().values()) == {"cancelled"}

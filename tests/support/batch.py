@@ -58,6 +58,7 @@ def provision(aws, profiles=("cpu", "gpus", "a100-80")):
         namespace=PLACE.name,
         profiles={name: Library().get(name, "", Findings()) for name in profiles},
         helper_image=images.ROOT_PYTHON,
+        steers=True,
         file_system="fs-0123abcd",
         access_points={mount: f"fsap-{mount}" for mount in MOUNTS},
     )
@@ -80,6 +81,13 @@ class HeldJob(threading.Thread):
         self.parameters = {f"Ref::{key}": value for key, value in request.get("parameters", {}).items()}
         self.shown = {"status": "RUNNABLE", "statusReason": None, "stoppedAt": None, "attempts": []}
         self.reason, self.terminated, self.containers = None, False, []
+        self.queue, self.before = (
+            request["jobQueue"],
+            [holder.jobs[one["jobId"]] for one in request.get("dependsOn", ())],
+        )
+        self.submitted = int(time.time() * 1000)
+        if self.before:
+            self.shown |= {"status": "PENDING", "dependsOn": request["dependsOn"]}
 
     def _start_container(self, container, rank, nodes):
         name, aws = f"batch-{os.urandom(6).hex()}", self.holder.aws
@@ -129,7 +137,7 @@ class HeldJob(threading.Thread):
             subprocess.run([*CTR, "task", "kill", f"--signal={name}", container], capture_output=True)
 
     def terminate(self, reason):
-        self.reason, self.terminated = reason, True
+        self.reason, self.terminated, self.shown["isTerminated"] = reason, True, True
         self.signal("SIGTERM")
         timer = threading.Timer(30, self.signal, ["SIGKILL"])
         timer.daemon = True
@@ -151,13 +159,26 @@ class HeldJob(threading.Thread):
         return {"statusReason": said, "container": {"exitCode": code}}
 
     def run(self):
-        while self.holder.no_instances and not self.terminated:
-            time.sleep(0.5)
+        for job in self.before:  # as Batch's manual has it, even a cancelled job waits for these
+            job.join()
+        if any(job.shown["status"] == "FAILED" for job in self.before):
+            self.shown |= {
+                "status": "FAILED",
+                "statusReason": "Dependent Job failed",
+                "stoppedAt": int(time.time() * 1000),
+            }
+            return
+        self.shown["status"] = "RUNNABLE"
         ending, retries = (
             {"statusReason": self.reason, "container": {}},
             self.definition.get("retryStrategy", {}),
         )
         for _ in range(0 if self.terminated else retries.get("attempts", 1)):
+            while (self.holder.no_instances or self.queue in self.holder.sold_out) and not self.terminated:
+                time.sleep(0.5)
+            if self.terminated:
+                ending = {"statusReason": self.reason, "container": {}}
+                break
             ending = self._attempt()
             self.shown["attempts"].append(ending)
             rule = next(
@@ -191,7 +212,7 @@ class Holder:
     def __init__(self, aws, folder):
         self.aws, self.folder = aws, folder
         self.jobs, self.arrays, self.definitions, self.expired = {}, {}, {}, set()
-        self.throttle, self.no_instances = 0, False
+        self.throttle, self.no_instances, self.sold_out = 0, False, set()
         aws.intercept = self._intercept
 
     def job(self, name):
@@ -219,8 +240,9 @@ class Holder:
             size = request.get("arrayProperties", {}).get("size")
             ids = [f"{answer['jobId']}:{index}" for index in range(size)] if size else [answer["jobId"]]
             for job_id in ids:
-                self.jobs[job_id] = HeldJob(self, job_id, request, self.definitions[request["jobDefinition"]])
-                self.jobs[job_id].start()
+                job = HeldJob(self, job_id, request, self.definitions[request["jobDefinition"]])
+                job.start()
+                self.jobs[job_id] = job
             if size:
                 self.arrays[answer["jobId"]] = HeldArray([self.jobs[job_id] for job_id in ids])
         known = self.jobs | self.arrays

@@ -154,6 +154,20 @@ class Stack:
         seen_as = "/data" if self.target in ("kubernetes", "batch") else self.data
         self.set({"defaults.env.PATH": f"{seen_as}/tools:{images.SYSTEM_PATH}"})
 
+    def use_optuna(self):
+        """A search's driver finds it in the data folder. On `local` it has the project's."""
+        self.set({"defaults.env.UV_OFFLINE": "1"})
+        if self.target != "local":
+            self.use_uv()
+            shutil.copytree(os.environ["TESTBED_WHEELS"], self.data / "wheels")
+            seen_as = "/data" if self.target in ("kubernetes", "batch") else self.data
+            self.set({"defaults.env.UV_FIND_LINKS": Path(seen_as, "wheels").as_uri()})
+
+    def by_id(self):
+        """The status of the latest run of each id that is no trial."""
+        runs = (run for run in json.loads(self.cli("ps", "--json")) if not run["sweep"])
+        return {run["name"].split("-")[1]: run for run in runs}
+
     def use_ray(self):
         """The bed's copy, whose probes of the outside are off, is linked into the data folder."""
         self.use_torch()

@@ -152,10 +152,16 @@ def _submitting(place: AwsPlace) -> list[Json]:
     ]
 
 
+def _terminating(place: AwsPlace) -> Json:
+    ours = {f"aws:ResourceTag/{STACK_TAG}": place.name}
+    return allow("batch:TerminateJob", place.arn("batch", "job/*"), StringEquals=ours)
+
+
 def batch_feeder(place: AwsPlace) -> list[Json]:
     return [
         *_submitting(place),
-        allow("batch:DescribeJobs", "*"),
+        _terminating(place),
+        allow("batch:DescribeJobs ListJobs", "*"),
         allow("dynamodb:GetItem UpdateItem", _table(place)),
         allow("s3:GetObject", f"arn:{place.partition}:s3:::{place.bucket}/.trainstack/sweeps/*"),
     ]
@@ -163,13 +169,13 @@ def batch_feeder(place: AwsPlace) -> list[Json]:
 
 def batch_launcher(place: AwsPlace) -> list[Json]:
     definitions = place.arn("batch", f"job-definition/{place.named('*')}")
-    jobs, roles = place.arn("batch", "job/*"), [place.role_arn(one) for one in ("job", "feeder", "execution")]
+    roles = [place.role_arn(one) for one in ("job", "feeder", "execution")]
     return [
         *bucket_access(place),
         allow("batch:RegisterJobDefinition", definitions),
         allow("batch:DeregisterJobDefinition", f"{definitions}:*"),
         *_submitting(place),
-        allow("batch:TerminateJob", jobs, StringEquals={f"aws:ResourceTag/{STACK_TAG}": place.name}),
+        _terminating(place),
         allow("batch:DescribeJobs DescribeJobDefinitions DescribeJobQueues ListJobs", "*"),
         allow("ec2:DescribeInstances", "*"),
         allow("servicequotas:GetServiceQuota", place.arn("servicequotas", "ec2/*")),

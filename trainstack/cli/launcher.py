@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from ..errors import Findings, TrainstackError
 from ..model.spec import FAILED, Status
 from ..model.traits import traits_of
+from ..runner.dispatch import SEARCH_STOPPED
 from ..runs.estimates import describe_launch
 from ..runs.plan import SOLE_LAUNCH
 from ..runs.session import Session
@@ -126,7 +127,7 @@ def rerun_failed(session: Session) -> bool:
     trials = session.select(sweep.name).runs
     if all(run.released for run in trials):
         raise TrainstackError(f"{sweep.name} has been destroyed. `pulumi up` launches all its trials anew.")
-    if not any(run.state in FAILED for run in trials):
+    if not any(run.state in FAILED or run.cause == SEARCH_STOPPED for run in trials):
         print(f"No trial of {sweep.name} has failed.")
         return True
     with _turn(file):

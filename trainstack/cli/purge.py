@@ -3,9 +3,16 @@
 from collections.abc import Callable
 
 from ..errors import TrainstackError, printable
+from ..model.identity import SWEEP
 from ..model.spec import Status
 from ..targets import Target
 from .terminal import show_files
+
+
+def _reads(reader: Status, run: Status) -> bool:
+    """Until a run that follows a sweep has started, any of its trials may be the best."""
+    inputs, sweep = reader.spec.inputs, reader.spec.waits.after.get(SWEEP)
+    return run.name in inputs.values() or bool(sweep and sweep == run.spec.sweep and SWEEP not in inputs)
 
 
 def purge_run(target: Target, run: Status, ask: Callable[[], None]) -> None:
@@ -14,7 +21,7 @@ def purge_run(target: Target, run: Status, ask: Callable[[], None]) -> None:
     others = [one for one in target.runs() if one.name != run.name]
     for heir in (one for one in others if one.live and one.spec.resume_from == run.name):
         raise TrainstackError(f"{heir.name} resumes from {run.name}. Wait until it has ended.")
-    for reader in (one for one in others if one.live and run.name in one.spec.inputs.values()):
+    for reader in (one for one in others if one.live and _reads(one, run)):
         raise TrainstackError(f"{reader.name} reads the checkpoints of {run.name}. Wait until it has ended.")
     with target.store(run.spec) as store:
         folder, code = store.folder, run.spec.code

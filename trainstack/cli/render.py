@@ -6,13 +6,15 @@ from pathlib import Path
 
 import yaml
 
-from ..config.load import Loaded
+from ..config.load import Loaded, RunRequest
 from ..errors import Findings, TrainstackError
-from ..model.identity import fingerprint, run_name
+from ..model.identity import SWEEP, fingerprint, run_name
 from ..model.spec import RunSpec
 from ..project import Project, home
 from ..runner.files import Json
+from ..runs import pipeline
 from ..runs.direct import NO_STACK
+from ..runs.matching import group_name
 from ..runs.resolve import resolve
 from ..runs.session import Session
 from ..runs.site import Site, find_site
@@ -33,18 +35,32 @@ def resolve_runs(
     site = find_site(loaded.config, project, stack, findings, earlier, connect=False, note=session.note)
     launched = {(run.id, run.fingerprint): run.name for run in (earlier.runs if earlier else ())}
     names = {run.id: run.name for run in (earlier.runs if earlier else ())}
-    for request in loaded.requests:
-        values = request.config.identity()
-        name = launched.get((request.id, fingerprint(values)))
-        names[request.id] = name or run_name(site.owner, stack, request.id, values, taken=lambda _: False)
-    resolved = [
-        resolve(replace(one, siblings=names), names[one.id], site, findings) for one in loaded.requests
-    ]
+    order = pipeline.order(loaded.requests, loaded.swept, findings)
+    resolved: list[tuple[RunSpec, Path | None] | None] = []
+
+    def linked(request: RunRequest, follows_sweep: bool = False) -> RunRequest:
+        upstream = {one: names.get(one, "") for one in request.config.after}
+        return replace(
+            request, siblings=names, upstream=upstream, group=group_name(site.scope, follows_sweep)
+        )
+
+    def resolve_all(requests: list[RunRequest], follows_sweep: bool) -> None:
+        for request in requests:
+            values = linked(request).identity()
+            name = launched.get((request.id, fingerprint(values)))
+            names[request.id] = name or run_name(site.owner, stack, request.id, values, taken=lambda _: False)
+        resolved.extend(
+            resolve(linked(one, follows_sweep), names[one.id], site, findings) for one in requests
+        )
+
+    resolve_all(order.before, follows_sweep=False)
     if loaded.swept:
         before = earlier.sweep if earlier else None
-        trials, receipt = trials_of(replace(loaded.swept, siblings=names), site, before, findings)
-        name = before.name if before and before.base == receipt.base else sweep_name(site, receipt.base, ())
+        trials, receipt = trials_of(linked(loaded.swept), site, before, findings)
+        name = before.name if before and before.has_base_of(receipt) else sweep_name(site, receipt, ())
         resolved += ((spec, None) for _, spec in resolve_trials(trials, name, [], site, findings, None)[0])
+        names[SWEEP] = name
+    resolve_all(order.following, follows_sweep=True)
     report(findings)
     return site, list(filter(None, resolved))
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from ..errors import TrainstackError
 from ..model.spec import Status
 from ..runs.session import Session
+from ..targets.sweeper import is_waiting
 
 AT_ONCE = 16
 
@@ -29,7 +30,9 @@ def stop(session: Session, runs: list[Status]) -> None:
     grace = max(run.spec.grace for run in runs)
     print(f"Stopping. A script has up to {grace}s to save a checkpoint.", file=sys.stderr)
     groups: dict[str, list[Status]] = {}
-    for run in sorted(runs, key=lambda run: run.state == "running"):  # or they would start in the gaps
+    for run in sorted(
+        runs, key=lambda run: (not is_waiting(run), run.state == "running")
+    ):  # or they would start in the gaps
         groups.setdefault(run.spec.sweep or run.name, []).append(run)
     with ThreadPoolExecutor(AT_ONCE) as pool:
         failures = list(filter(None, pool.map(stop_group, groups.values())))

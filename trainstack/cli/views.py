@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from ..errors import printable
 from ..model.spec import Status
 from ..model.units import show_seconds
+from ..runner.dispatch import PRUNED, describe_choice
 from ..runner.files import Json
 from ..runner.metrics.rows import flat
 from ..runner.script.arguments import templates
 from ..runner.written import show_size
 from ..runs.advice import next_step
 from ..runs.cost import seconds_run, spent
-from ..runs.outcome import attention, progress, warnings_of
+from ..runs.outcome import attention, progress, warnings_of, why_stopped
+from ..runs.results import Results
 from ..runs.session import trials_in
 from .health_views import health_fields
 from .terminal import dollars, print_field, say, table
@@ -79,10 +81,44 @@ def print_runs(runs: Sequence[Status]) -> None:
         print("".join(f"\n{name}: {progress(trials)}" for name, trials in sweeps.items()))
 
 
-def print_trials(trials: Sequence[Status]) -> None:
-    rows = [(run.name, run.state, dollars(spent(run)), axes_text(run)) for run in trials]
-    _marked_table(("NAME", "STATE", "COST", "AXES"), rows, [[run] for run in trials])
-    print(f"\n{progress(trials)}", flush=True)
+def result_json(trial: Status, results: Results | None) -> Json:
+    return {"result": results.values.get(trial.name), "best": trial is results.best} if results else {}
+
+
+def _print_best(results: Results, is_live: bool) -> None:
+    best, metric = results.best, results.goal.metric
+    if best:
+        found = f"{metric} {results.values[best.name]:.5g}, by {best.name} with {axes_text(best)}"
+        print(printable(f"Best{' so far' if is_live else ''}: {found}"))
+    elif results.missing:
+        say(printable(f"warning: sweep.goal: {results.missing}."))
+
+
+def print_trials(trials: Sequence[Status], results: Results | None = None) -> None:
+    """A search's blanks, which have no values yet, are only counted."""
+
+    def row(run: Status) -> tuple[str, ...]:
+        value = results.values.get(run.name) if results else None
+        result = ("" if value is None else f"{value:.5g}",) if results else ()
+        return (
+            run.name,
+            PRUNED if run.cause == PRUNED else run.state,
+            dollars(spent(run)),
+            *result,
+            axes_text(run),
+        )
+
+    shown = [run for run in trials if axes_text(run)] or trials
+    header = ("NAME", "STATE", "COST", *(["RESULT"] if results else []), "AXES")
+    _marked_table(header, list(map(row, shown)), [[run] for run in shown])
+    waiting = next((run.reason for run in trials if run.cause in ("upstream", "start-refused")), "")
+    stalled = (
+        "" if all(run.submitted for run in trials) else "Some are not submitted; `pulumi up` submits them."
+    )
+    lines = (progress(trials), printable(waiting), stalled, why_stopped(trials))
+    print("\n" + "\n".join(filter(None, lines)), flush=True)
+    if results:
+        _print_best(results, any(run.live for run in trials))
     say_warnings(trials)
 
 
@@ -150,7 +186,9 @@ def print_status(run: Status) -> None:
         "code": str(spec.code or ""),
         "runs": "a shell" if spec.idle_limit else spec.script or spec.command or "",
         "arguments": shlex.join(templates(spec.to_data(), resuming=False)),
-        "on": f"{spec.target}, {spec.nodes} x {spec.profile}",
+        "after": ", ".join(spec.inputs.get(run_id, name) for run_id, name in spec.waits.after.items()),
+        "on": f"{spec.target}, {spec.nodes} x {spec.profile}{' on spot' if spec.spot and spec.wait else ''}",
+        "tried": "; ".join(f"{describe_choice(one)}, which had no machines" for one in spec.waits.tried),
         "time": f"{show_seconds(seconds_run(run), 2)} in {attempts}{paid}",
         "metrics": _metrics_text(run),
     }

@@ -3,15 +3,15 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from pydantic import ValidationError
 
-from ..errors import Findings
-from ..model.identity import MAIN_RUN
-from . import lists
+from ..errors import Findings, InvalidError
+from ..model.identity import MAIN_RUN, SWEEP
+from . import lists, ranges
 from .fields import explain
 from .keys import Key, Value, flatten, is_axis, is_label, is_param, is_secret, is_variable
 from .models import RunConfig, StackConfig
@@ -20,7 +20,19 @@ from .roles import check_role
 from .sources import Secret, decode
 
 TOKEN_LIKE = re.compile(r"(?s).*:.+|(gh[a-z]_|github_pat_|glpat-|hf_).*|.{24,}")
-SETTINGS = ("exclude", "parallel", "budget", "rerun", "by_profile")  # of a sweep; its other keys are axes
+# Of a sweep. Its other keys are axes.
+SETTINGS = (
+    "exclude",
+    "parallel",
+    "budget",
+    "rerun",
+    "by_profile",
+    "search",
+    "trials",
+    "seed",
+    "goal",
+    "prune",
+)
 URL_WITH_USER = re.compile(r"(?is)(https?://)([^/]*)@(.*)")
 EXPOSING = re.compile(
     r"(?is)https?://[^?]*\?"  # a query
@@ -40,6 +52,20 @@ class RunRequest:
     credentials: str | None = field(default=None, repr=False)  # user:password for the repo
     swept: Mapping[str, str] = field(default_factory=dict)  # of a trial: the keys that are not under run.*
     siblings: Mapping[str, str] = field(default_factory=dict)  # the names of the stack's runs, by id
+    upstream: Mapping[str, str] = field(default_factory=dict)  # by id in `after`: which launch of it
+    group: str = ""  # the runs that it waits with, if it waits; by default, none
+    # Of a sweep's base and its trials:
+    drawn: tuple[str, ...] = ()  # the axes that a search draws from a range
+    steered: bool = False  # see TrialSpec
+    prunes: bool = False
+
+    def identity(self) -> dict[str, object]:
+        """As with make, a run is another run once something that it follows is."""
+        return self.config.identity() | ({"after": dict(self.upstream)} if self.upstream else {})
+
+    @property
+    def may_need_dispatcher(self) -> bool:
+        return bool(self.config.fallback or self.steered or SWEEP in self.config.after)
 
     def key(self, name: str) -> str:
         """The config key that holds, or would hold, one of this run's values."""
@@ -166,7 +192,7 @@ def merged(base: Any, own: Any) -> Any:
 
 
 def _request(run_id: str, own: RunConfig, defaults: RunConfig, logins: Mapping[Key, str]) -> RunRequest:
-    inherited = defaults.model_fields_set - own.model_fields_set - {"env", "params"}
+    inherited = defaults.model_fields_set - own.model_fields_set - {"env", "params", "after"}
     if own.script or own.command:
         inherited -= {"script", "command"}
     by_name = own.model_fields_set & {"resume", "pod", "stall", "idle"} | {"env", "params"}
@@ -183,21 +209,62 @@ def _request(run_id: str, own: RunConfig, defaults: RunConfig, logins: Mapping[K
     )
 
 
+def _plain_axes(texts: dict[Key, str]) -> list[Key]:
+    """The axes that are given as text, and not as a list."""
+    axes = (key for key in texts if is_axis(key) and key[1] not in SETTINGS[1:])
+    return [key for key in axes if not isinstance(decode(texts[key]), list)]
+
+
 def _keep_launched_readings(texts: dict[Key, str], launched: Mapping[str, Any], findings: Findings) -> None:
-    """Release 0.1.0 split an axis at every comma. Reading its sweeps otherwise would replace their trials."""
-    for key, text in texts.items():
-        if not is_axis(key) or isinstance(decode(text), list):
-            continue
+    """Earlier releases split at every comma, or knew no range. Another reading would replace trials."""
+    for key in _plain_axes(texts):
         stored: Any = launched
         for part in key[1:]:
             stored = stored.get(part) if isinstance(stored, dict) else None
+        name, text = ".".join(key), texts[key]
         at_every_comma = lists.tidy(text.split(","))
         if stored == list(at_every_comma) and at_every_comma != lists.axis(text):
             texts[key] = json.dumps(stored)
             findings.warn(
-                f"{'.'.join(key)} stays split at every comma, as when its sweep was launched. "
+                f"{name} stays split at every comma, as when its sweep was launched. "
                 "To keep commas within a value, write the values as a YAML list."
             )
+        elif stored == [text.strip()] and ranges.kind_of(text) == "range" and "search" not in launched:
+            texts[key] = json.dumps(stored)
+            findings.warn(
+                f"{name} stays one value, as when its sweep was launched. Edit it to make it a range."
+            )
+
+
+def _read_ranges(texts: dict[Key, str], findings: Findings) -> tuple[str, ...]:
+    """A grid gets a range's values in its place. Returns the axes that a search draws from instead."""
+    search, drawn = texts.get(("sweep", "search"), "").strip().lower(), []
+    for key in _plain_axes(texts):
+        name, text, kind = ".".join(key), texts[key], ranges.kind_of(texts[key])
+        try:
+            if kind and search not in ("", "grid"):
+                ranges.parse(text)
+                drawn.append(".".join(key[1:]))
+            elif kind == "range":
+                texts[key] = json.dumps(ranges.listed(text))
+            elif kind and search:
+                raise InvalidError("a grid needs a list of values", "set sweep.search to random or tpe.")
+            elif kind:
+                findings.warn(
+                    f"{name} is passed as text. To draw from it, set sweep.search to random or tpe."
+                )
+        except InvalidError as error:
+            findings.add(name, text, error.what, error.fix)
+            del texts[key]
+    return tuple(drawn)
+
+
+def _check_after(config: StackConfig, findings: Findings) -> None:
+    profiles = {f"sweep.byProfile.{name}": own for name, own in config.sweep.by_profile.items()}
+    for name, section in ({"defaults": config.defaults} | profiles).items():
+        if section.after:
+            fix = "set it for each run that waits, or as run.after for a whole sweep."
+            findings.add(f"{name}.after", ",".join(section.after), "it cannot be shared", fix)
 
 
 def load(
@@ -206,14 +273,16 @@ def load(
     """`launched` has the settings of the stack's sweep, as they were read at its last update."""
     texts, logins = _unwrap(flatten(settings, findings), findings)
     _keep_launched_readings(texts, launched or {}, findings)
+    drawn = _read_ranges(texts, findings)
     config = _validate(texts, findings)
+    _check_after(config, findings)
     check_role(config, texts, findings)
     _check_secrets(config.runner_secrets, findings)
     if config.notify.model_fields_set == {"events"} and not findings.problems:
         findings.warn("notify.events has no effect until this stack has a notify.url.")
     requests, swept = [], None
     if config.role != "platform" and config.sweep.model_fields_set - set(SETTINGS):
-        swept = _request(MAIN_RUN, config.run, config.defaults, logins)
+        swept = replace(_request(MAIN_RUN, config.run, config.defaults, logins), drawn=drawn)
     elif config.sweep.model_fields_set:
         findings.warn("sweep.* has no effect until it has an axis, such as sweep.profile.")
     for run_id, own in {MAIN_RUN: config.run, **config.runs}.items():

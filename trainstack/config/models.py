@@ -45,6 +45,8 @@ from .section import Section
 from .slurm import SlurmConfig, SlurmJob
 from .watching import IdleConfig, NotifyConfig, StallConfig
 
+FALLBACK_AFTER = 900
+
 RunId = Annotated[
     str,
     shaped(
@@ -71,6 +73,18 @@ Origin = Annotated[
         "a server",
         "write it like https://storage.googleapis.com, with no path.",
         lambda text: (lower(text) if "://" in text else f"https://{lower(text)}").rstrip("/"),
+    ),
+]
+InputId = Annotated[
+    str, shaped(r"[A-Za-z0-9][\w-]{0,62}", "a run's id", "give it as in runs.<id>.*, or `run` or `sweep`.")
+]
+GoalText = Annotated[
+    str,
+    shaped(
+        r"[^\x00-\x1f]+:(min|max)",
+        "a goal",
+        "write METRIC:min or METRIC:max, like val_loss:min.",
+        lambda text: f"{text.rpartition(':')[0].strip()}:{lower(text.rpartition(':')[2])}",
     ),
 ]
 Names = Annotated[tuple[ObjectName, ...], AS_LIST]
@@ -175,6 +189,13 @@ class RunConfig(Section):
     idle: IdleConfig | None = key("what to do about GPUs that are little used")
     grace: Seconds | None = key("time between SIGTERM and SIGKILL, to save a checkpoint", otherwise="`30s`")
     spot: Boolean = key("use spot capacity", False)
+    fallback: Annotated[tuple[Lower, ...], AS_LIST] = key(
+        "profiles to try in order, or `on-demand`, when it has waited too long for machines", ()
+    )
+    fallback_after: Seconds = key("how long it waits on each choice", FALLBACK_AFTER, "`15m`")
+    after: Annotated[tuple[InputId, ...], AS_LIST] = key(
+        "ids of runs that must succeed first; `run` is `run.*`, and `sweep` the sweep's best trial", ()
+    )
     retries: Annotated[int, whole(0, 100)] = key("further attempts after the script's own failure", 0)
     priority: Label | None = key("one of the platform's `quota.priorities`", otherwise="level 0")
     resume_from: Lower | None = key("start with a copy of that run's checkpoints")
@@ -206,7 +227,7 @@ def _axes(model: type[Section], prefix: str = "run") -> type[Section]:
             fields[name] = (_axes(inner, where) | None, key(f"values of `{where}.*`"))
         elif get_origin(field.annotation) is dict:
             fields[name] = (dict[str, Axis], key(f"values of `{where}.*`", {}))
-        elif name not in ("name", "replace", "budget"):
+        elif name not in ("name", "replace", "budget") and where != "run.after":
             kind = AxisOfWords if name == "args" else Axis
             fields[name] = (kind, key(f"values of `{where}`", (), alias=field.alias))
     return create_model(f"{model.__name__}Axes", __base__=Section, **fields)
@@ -216,9 +237,20 @@ class SweepConfig(_axes(RunConfig)):  # type: ignore[misc]
     exclude: Axis = key("trials to leave out, each like `profile=cpu env.BATCH_SIZE=64`", ())
     parallel: Annotated[int, whole(1, 10_000)] | None = key(
         "how many trials may be under way at once",
-        otherwise="on `local` the number of CPUs, on Kubernetes 100, elsewhere no limit",
+        otherwise="in a search 4; else on `local` the number of CPUs, on Kubernetes 100, elsewhere no limit",
     )
     budget: Dollars | None = key("US dollars for all trials together; `run.budget` means the same")
+    search: Annotated[Literal["grid", "random", "tpe"], one_of("grid", "random", "tpe")] = key(
+        "`grid`, `random` or `tpe`", "grid"
+    )
+    trials: Annotated[int, whole(1, 10_000)] | None = key(
+        "how many trials `random` or `tpe` has", otherwise="20; with a budget, 100"
+    )
+    seed: Annotated[int, whole(0, 2**32 - 1)] = key("the sampler's seed", 0)
+    goal: GoalText | None = key("`METRIC:min` or `METRIC:max`; a trial's result is its best finite value")
+    prune: Annotated[Literal["asha", "median"], one_of("asha", "median")] | None = key(
+        "`asha` or `median`: stop the trials that fall behind"
+    )
     rerun: Annotated[int, whole(0, 10**15 - 1)] = key("change it to launch the failed trials again", 0)
     by_profile: dict[Lower, RunConfig] = key("`run.*` keys for the trials on one profile", {})
 
@@ -333,7 +365,7 @@ class StackConfig(Section):
     volumes: VolumesConfig = Field(default_factory=VolumesConfig)
     quota: QuotaConfig = Field(default_factory=QuotaConfig)
     run: RunConfig = Field(default_factory=RunConfig)
-    runs: dict[RunId, RunConfig] = key("further runs, independent of `run`", {})
+    runs: dict[RunId, RunConfig] = key("further runs, beside `run`", {})
     defaults: RunConfig = Field(default_factory=RunConfig)
     sweep: SweepConfig = Field(default_factory=SweepConfig)
 

@@ -59,4 +59,7 @@ class SlurmJob(Section):
 class SlurmConfig(SlurmJob):
     host: Word | None = key("the login node, as you would give it to `ssh`", otherwise="this machine")
     root: Line = key("a folder that all nodes share, for runs, code and data", "~/trainstack")
+    dispatcher_partition: Word | None = key(
+        "for the job of one CPU that steers a search or a fallback", otherwise="the run's partition"
+    )
     python: Word = key("Python 3.8 or newer, on the login and compute nodes", "python3")

@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -40,7 +40,7 @@ def axes_of(sweep: SweepConfig) -> Axes:
     return dict(_flat(given))
 
 
-def _parse(axis: str, text: str) -> RunConfig:
+def parse_value(axis: str, text: str) -> RunConfig:
     """A run with this one key."""
     *sections, last = axis.split(".", 1 + axis.startswith("slurm."))
     nested: dict[str, Any] = {last: text}
@@ -49,11 +49,11 @@ def _parse(axis: str, text: str) -> RunConfig:
     return RunConfig.model_validate(nested)
 
 
-def _values(axes: Axes, findings: Findings) -> dict[str, dict[str, RunConfig]]:
+def parse_values(axes: Axes, findings: Findings) -> dict[str, dict[str, RunConfig]]:
     parsed: dict[str, dict[str, RunConfig]] = {axis: {} for axis in axes}
     for axis, text in ((name, one) for name in axes for one in axes[name]):
         try:
-            parsed[axis][text] = _parse(axis, text)
+            parsed[axis][text] = parse_value(axis, text)
         except ValidationError as error:
             for _, cause in explain(error):
                 findings.add(f"sweep.{axis}", text, cause.what, cause.fix)
@@ -71,7 +71,7 @@ def _exclusion(rule: str, meanings: Mapping[str, Mapping[str, int]], findings: F
         for axis, _, _ in (pair for pair in pairs if pair[0] not in meanings):
             findings.add("sweep.exclude", rule, f"{axis} is no axis", suggest(axis, meanings))
             return {}
-        given = {(axis, _meaning(_parse(axis, text))) for axis, _, text in pairs}
+        given = {(axis, _meaning(parse_value(axis, text))) for axis, _, text in pairs}
     except ValueError:
         given = set()
     wanted = dict(given)
@@ -86,7 +86,7 @@ def _exclusion(rule: str, meanings: Mapping[str, Mapping[str, int]], findings: F
     return wanted
 
 
-def _combinations(
+def combinations(
     values: dict[str, dict[str, RunConfig]], exclude: Sequence[str], findings: Findings
 ) -> Iterator[tuple[str, ...]]:
     """The cross product, less what is excluded. Each rule is a bit, so that many cost no more than one."""
@@ -114,27 +114,32 @@ def _refuse_size(axes: Axes, what: str, findings: Findings) -> list[Trial]:
 
 
 def expand(base: RunRequest, sweep: SweepConfig, axes: Axes, findings: Findings) -> list[Trial]:
-    """`axes` are the sweep's, with globs expanded. The budget is the sweep's, so it is no part of a trial."""
-    for axis in (name for name, texts in axes_of(sweep).items() if not texts):
-        findings.add(
-            f"sweep.{axis}", None, "it has no values, so there is no trial", "add some, or remove it."
-        )
+    """A grid's trials. `axes` are the sweep's, with globs expanded."""
     count = math.prod(map(len, axes.values()))
     if count > (MAX_COMBINATIONS if sweep.exclude else MAX_TRIALS):
         shown = f"{count:,}" if count < 10**18 else f"about 10^{math.log10(count):.0f}"
         before = f", out of {MAX_COMBINATIONS:,} before sweep.exclude" * bool(sweep.exclude)
         what = f"{shown} combinations, and the limit is {MAX_TRIALS:,} trials{before}"
         return _refuse_size(axes, what, findings)
-    values = _values(axes, findings)
-    wanted = list(_combinations(values, sweep.exclude, findings))
+    values = parse_values(axes, findings)
+    wanted = list(combinations(values, sweep.exclude, findings))
     if len(wanted) > MAX_TRIALS:
         what = f"{len(wanted):,} combinations after sweep.exclude, and the limit is {MAX_TRIALS:,} trials"
         return _refuse_size(axes, what, findings)
+    return trials_for(base, sweep, values, (dict(zip(axes, texts, strict=True)) for texts in wanted))
+
+
+def trials_for(
+    base: RunRequest,
+    sweep: SweepConfig,
+    values: dict[str, dict[str, RunConfig]],
+    wanted: Iterable[dict[str, str]],
+) -> list[Trial]:
+    """A trial for each of these choices. The budget is the sweep's, so it is no part of a trial."""
     trials: dict[str, Trial] = {}
-    start, keys = base.config.model_copy(update={"budget": None}), {axis: f"sweep.{axis}" for axis in axes}
-    for texts in wanted:
-        chosen = dict(zip(axes, texts, strict=True))
-        profile = values["profile"][chosen["profile"]].profile if "profile" in axes else start.profile
+    start, keys = base.config.model_copy(update={"budget": None}), {axis: f"sweep.{axis}" for axis in values}
+    for chosen in wanted:
+        profile = values["profile"][chosen["profile"]].profile if "profile" in chosen else start.profile
         config, swept = start, keys
         if own := sweep.by_profile.get(profile):
             given = _flat(own.model_dump(by_alias=True, exclude_unset=True))
@@ -144,6 +149,7 @@ def expand(base: RunRequest, sweep: SweepConfig, axes: Axes, findings: Findings)
             )
         for axis, text in chosen.items():
             config = merged(config, values[axis][text])
-        identity = fingerprint(config.identity())
-        trials.setdefault(identity, Trial(replace(base, config=config, swept=swept), chosen, identity))
+        request = replace(base, config=config, swept=swept)
+        identity = fingerprint(request.identity())
+        trials.setdefault(identity, Trial(request, chosen, identity))
     return list(trials.values())

@@ -7,8 +7,9 @@ import re
 import socket
 from collections.abc import Callable, Mapping
 
+from ..runner.dispatch import SWEEP as SWEEP
+
 MAIN_RUN = "run"  # the id of `run.*`
-SWEEP = "sweep"
 
 # JobSet refuses pod names over 63 characters, and adds `-node-0-<rank>-xxxxx` to ours.
 STEM_LENGTH = 28

@@ -26,6 +26,10 @@ PROGRESS_FIELDS = (
     "health",
     "limits",
 )
+UNSUBMITTED = {"state": "queued", "reason": "not submitted yet; `pulumi up` submits it", "submitted": False}
+# The cause of a job that its scheduler holds back for another, or has dropped over one.
+# targets.waiting replaces it by what the other run says.
+DEPENDENCY = "dependency"
 
 
 def new_record(spec: RunSpec) -> dict[str, str]:

@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from msgspec import field
 
-from ..runner import LIVE
+from ..runner import LIVE, billing
 from ..runner.defaults import HANG_PATIENCE, IDLE_BELOW
+from ..runner.dispatch import SWEEP, split_reason, went_as_planned
 from .pod_rules import PodRules
 from .stored import Stored
 
@@ -79,12 +80,39 @@ class SlurmSpec(Stored, frozen=True):
     container: str | None
     once: bool = False  # the script starts on the first node only, and its own srun starts the tasks
     omitted: tuple[str, ...] = ()  # the options that the user has left out
+    feeder: tuple[str, ...] = ()  # sbatch's options for a dispatcher, where the run may need one
 
 
 class TrialSpec(Stored, frozen=True):
     sweep: str
     axes: dict[str, str]
     count: int = 0  # the run folders that its sweep will have, as of its launch
+    goal: str | None = None
+    steered: bool = False  # it is a search's, whose dispatcher may set its values and limit, or cancel it
+    budget: float | None = None  # of such a search
+
+
+class WaitSpec(Stored, frozen=True):
+    """What a run waits for. Its dispatcher rewrites the spec as that comes about."""
+
+    group: str  # the runs that one dispatcher sees to
+    after: dict[str, str] = field(default_factory=dict)  # by id, the runs' names and the sweep's
+    goal: str | None = None  # by which the sweep's best trial is chosen
+    choices: tuple[dict[str, Any], ...] = ()  # for each of `run.fallback`, the spec's fields that differ
+    patience: int = 0  # seconds that it waits for machines before it takes the next choice
+    tried: tuple[dict[str, Any], ...] = ()  # see runner.dispatch.fallback.next_choice
+    trouble: str = ""  # why its job could not be made, when that was last tried
+
+    @property
+    def runs_before(self) -> list[str]:
+        return [name for run_id, name in self.after.items() if run_id != SWEEP]
+
+    @property
+    def choices_left(self) -> tuple[dict[str, Any], ...]:
+        return self.choices[len(self.tried) :]
+
+
+NO_WAIT = WaitSpec(group="")
 
 
 class HangSpec(Stored, frozen=True):
@@ -175,6 +203,26 @@ class RunSpec(Stored, frozen=True):
     idle: HangSpec = HangSpec()
     start_timeout: int | None = None
     limits: LimitSpec | None = None
+    wait: WaitSpec | None = None
+
+    @property
+    def waits(self) -> WaitSpec:
+        return self.wait or NO_WAIT
+
+    @property
+    def group(self) -> str | None:
+        """The sweep, or other group, that it waits in. Such a run has no Pulumi resource of its own."""
+        return self.sweep or self.waits.group or None
+
+    def on_each_choice(self) -> "dict[int, RunSpec]":
+        """The run as it is and as it may be after each fallback, by the choice's number."""
+        first, stored = len(self.waits.tried), self.to_data() if self.waits.choices_left else {}
+        later = (RunSpec.from_data(stored | choice) for choice in self.waits.choices_left)
+        return dict(enumerate((self, *later), first))
+
+    @property
+    def dearest_price(self) -> float | None:
+        return billing.dearest_price(self.price_per_hour, self.waits.choices, self.waits.tried)
 
     def changeable(self) -> dict[str, Any]:
         """The fields that can change while it is live. They then stand over those of its record."""
@@ -226,7 +274,14 @@ class Status(Stored, frozen=True):
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Status":
+        if record["state"] == "cancelled" and not record.get("cause"):
+            cause, reason = split_reason(record.get("reason", ""))
+            record = record | {"cause": cause, "reason": reason}
         return cls.from_data(record | {"spec": record["spec"] | record.get("limits", {})})
+
+    @property
+    def went_as_planned(self) -> bool:
+        return went_as_planned(self.state, self.cause, bool(self.spec.trial and self.spec.trial.steered))
 
     @property
     def name(self) -> str:

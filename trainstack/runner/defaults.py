@@ -21,6 +21,7 @@ DEFAULTS: Json = {
     "slurm": None,
     "trial": None,
     "limits": None,
+    "wait": None,
     "stall": ONLY_WARN,
     "idle": ONLY_WARN,
 }

@@ -5,7 +5,8 @@
 | `supervise FOLDER LOCK_FD`, `sbatch FOLDER` | starts the nodes, on `local` and on Slurm |
 | `enter FOLDER JOB RANK COMMAND...` | `exec`, from a Slurm login node |
 | `task FOLDER` | `sbatch`, for the trial that a Slurm array's index picks |
-| `feed PARALLEL local FOLDER LOCK_FD`, `feed PARALLEL pod SWEEP`, `feed PARALLEL batch` | see dispatcher |
+| `feed local FOLDER LOCK_FD`, `feed pod GROUP`, `feed batch`, `feed-slurm FOLDER` | see dispatch |
+| `optuna FOLDER` | builds a search's environment, on a Slurm login node |
 | `starts SCOPE CRON_JOB` | see hosts.pod.starts |
 | `packages` | builds and activates the Python environment; see packages |
 | `driver` | warns if the script will not get its GPUs; see script.driver |
@@ -55,11 +56,21 @@ def _run_node(words: list[str]) -> int:
             return code
 
 
-def _feed(parallel: str, kind: str, *words: str) -> int:
-    from .dispatcher import feed
+def _feed(kind: str, *words: str) -> int:
+    from .dispatch.dispatcher import Dispatcher
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # a container's first process would ignore it
-    return feed(import_module(f".hosts.{kind}.trials", __package__).Trials(*words), int(parallel))
+    return Dispatcher(import_module(f".hosts.{kind}.board", __package__).BOARD(*words)).run()
+
+
+def _provide_optuna(folder: str) -> int:
+    from .dispatch.search import provide_optuna
+    from .hosts.slurm.board import SlurmBoard
+
+    board = SlurmBoard(folder)
+    spec = board.folder(board.plan["names"][-1]).spec()
+    provide_optuna(board.host(spec), spec)
+    return 0
 
 
 def _run_slurm_step(mode: str, path: Path, words: list[str]) -> int:
@@ -77,6 +88,10 @@ def main() -> int:
     mode, *words = sys.argv[1:]
     if mode == "feed":
         return _feed(*words)
+    if mode == "feed-slurm":
+        return _feed("slurm", *words)
+    if mode == "optuna":
+        return _provide_optuna(*words)
     if mode in ("task", "sbatch", "enter"):
         return _run_slurm_step(mode, Path(words[0]), words[1:])
     if mode == "ray":

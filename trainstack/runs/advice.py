@@ -2,11 +2,18 @@
 
 from ..model.spec import FAILED, Status
 from ..model.traits import traits_of
-from ..model.units import show_mebibytes
+from ..model.units import show_mebibytes, show_seconds
+from ..runner.dispatch import describe_choice
 
 STEPS = {
     "quota": "wait, as it starts by itself; `trainstack nodes` shows the quota",
     "turn": "wait; sweep.parallel says how many trials run at once",
+    "upstream": "wait; it starts when what it follows has succeeded",
+    "upstream-failed": "mend or repeat the run that it follows; `pulumi up` then runs this one again too",
+    "fallback": "nothing: it starts again by itself, with its checkpoints",
+    "start-refused": "mend what the reason names, as it is tried again each minute; or {kill}",
+    "pruned": "nothing: the search goes on with others, and this one's outputs stay",
+    "search-stopped": "correct the script or the sweep's keys, and run `pulumi up`; or `trainstack rerun`",
     "preempted": "nothing: it starts again by itself, with its checkpoints",
     "suspended": "ask whoever runs the platform to check its queues, or resume the TrainJob",
     "node-starting": "wait; a new GPU node takes a few minutes",
@@ -32,6 +39,7 @@ STEPS = {
     "stalled": "its log has each process's stack; if it was at work, raise {key}.stall.after",
     "underused": "look at its data loading, or use a smaller {key}.profile; or lower {key}.idle.below",
 }
+NO_MACHINE = ("no-capacity", "pool-limit", "quota", "node-starting", "preempted")
 # For a run that was given up after `run.startTimeout`.
 NEVER_STARTED = {
     "image-pull": "correct {key}.image or kubernetes.imagePullSecrets, and launch it again",
@@ -49,6 +57,13 @@ def next_step(run: Status) -> str:
         else f"runs.{spec.id}"
     )
     steps = STEPS | ({} if run.live else NEVER_STARTED) | dict(traits_of(spec.target).advice)
+    if spec.trial and spec.trial.steered:
+        steps["budget"] = "to go on with the same study, raise sweep.budget and run `pulumi up`"
+    if run.state == "queued" and spec.waits.choices_left and run.cause in NO_MACHINE:
+        patience, choice = show_seconds(spec.waits.patience), describe_choice(spec.waits.choices_left[0])
+        return f"wait; after {patience} without machines it moves to {choice}"
+    if not run.submitted and not spec.is_direct:
+        return "pulumi up"
     if run.cause in steps:
         _, on_node, rank = run.reason.rpartition(" on node ")
         return steps[run.cause].format(
@@ -62,8 +77,6 @@ def next_step(run: Status) -> str:
         )
     if spec.idle_limit:
         return f"trainstack shell {spec.profile}"
-    if not (run.submitted or spec.is_direct):
-        return "pulumi up"
     if run.live:
         return f"trainstack logs -f {run.name}"
     if run.state == "succeeded":

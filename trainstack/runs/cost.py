@@ -1,29 +1,46 @@
 """What runs cost, and the cap on a stack's."""
 
-import time
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..errors import Findings
 from ..model.spec import RunSpec, Status
+from ..runner import billing
 
 
 def worst_case(spec: RunSpec) -> float | None:
-    """Dollars if the run uses all its time. None if nothing bounds it."""
-    if spec.price_per_hour == 0:
+    """Dollars if the run uses all its time, on the dearest of its choices. None if nothing bounds it."""
+    price, limits = spec.dearest_price, spec.limits
+    if price == 0:
         return 0
-    if spec.price_per_hour is None or spec.time_limit is None:
+    if price and spec.waits.choices and limits and limits.budget is not None and not limits.timeout:
+        return limits.budget  # each move turns what is left of it into time at the new price
+    if price is None or spec.time_limit is None:
         return None
-    return spec.price_per_hour * spec.time_limit / 3600
+    return price * spec.time_limit / 3600
+
+
+def worst_cases(specs: Iterable[RunSpec]) -> dict[str, float | None]:
+    """By run. The trials of a search with a budget count as one, by its name."""
+    found: dict[str, float | None] = {}
+    searches: dict[str, list[RunSpec]] = {}
+    for spec in specs:
+        if spec.trial and spec.trial.budget is not None:
+            searches.setdefault(spec.trial.sweep, []).append(spec)
+        else:
+            found[spec.name] = worst_case(spec)
+    for sweep, trials in searches.items():
+        each = (math.inf if cost is None else cost for cost in map(worst_case, trials))
+        found[sweep] = min(sum(each), max(one.trial.budget or 0 for one in trials if one.trial))
+    return found
 
 
 def seconds_run(run: Status) -> float:
-    now = run.ended or time.time()
-    return max(0.0, sum(attempt.get("ended", now) - attempt["started"] for attempt in run.attempts))
+    return billing.seconds_of(run.attempts, run.ended)
 
 
 def spent(run: Status) -> float | None:
-    price = run.spec.price_per_hour
-    return None if price is None else round(price * seconds_run(run) / 3600, 4)
+    return billing.cost_of(run.spec.price_per_hour, run.spec.waits.tried, run.attempts, run.ended)
 
 
 def check_caps(
@@ -38,12 +55,13 @@ def _check_cap(
     key: str, cap: float, live: Sequence[RunSpec], new: Sequence[RunSpec], findings: Findings
 ) -> None:
     """Refuse new runs that could take the worst case past a cap. An earlier unbounded run is left out."""
-    for spec in {one.sweep or one.name: one for one in new if worst_case(one) is None}.values():
+    unbounded = {name for name, cost in worst_cases(new).items() if cost is None}
+    for spec in {one.sweep or one.name: one for one in new if one.name in unbounded}.values():
         fix = "give the run a timeout or a budget" + (
-            "" if spec.price_per_hour else ", and its profile a price"
+            "" if spec.dearest_price else ", and its profile a price"
         )
         findings.add(key, f"{cap:g}", f"nothing bounds what {spec.sweep or spec.name} can cost", f"{fix}.")
-    costs = {spec.name: worst_case(spec) or 0 for spec in (*live, *new)}
+    costs = {name: cost or 0 for name, cost in worst_cases((*live, *new)).items()}
     if new and round(sum(costs.values()), 2) > cap:
         shares = ", ".join(f"{name} ${cost:.2f}" for name, cost in list(costs.items())[:5])
         shares += f" and {len(costs) - 5} more" * (len(costs) > 5)

@@ -13,6 +13,7 @@ from ..model.identity import digest, local_user, slug
 from ..model.location import Location
 from ..model.spec import RunSpec, Status
 from ..project import Project, home, own_folder
+from ..targets.base import RELEASED
 from ..targets.planner import planner_for
 from . import cost, latest
 from .receipt import Receipt
@@ -94,12 +95,15 @@ def submit(run: Prepared) -> Status:
     target, spec = run.site.target, run.spec
     with within_budget(run.site, [spec]):
         try:
-            target.submit(spec, run.archive, run.secrets)
+            target.launch(spec, run.archive, run.secrets)
             if require_up(run.session).scope != spec.scope:  # a `destroy` meanwhile has missed it
                 raise TrainstackError(f"Stack {run.site.stack} was destroyed during the launch.")
         except BaseException:
             with contextlib.suppress(TrainstackError, OSError):
-                target.release(spec.name)
+                if spec.group:
+                    target.sweeper.release(spec.group, spec.scope, RELEASED)
+                else:
+                    target.release(spec.name)
             raise
     status = target.observe(spec.name)
     assert status

@@ -6,7 +6,9 @@ from ..hardware.profile import describe
 from ..model.spec import RunSpec
 from ..model.traits import traits_of
 from ..model.units import show_seconds
-from .cost import worst_case
+from ..runner.dispatch import describe_choice
+from ..runner.files import Json
+from .cost import worst_case, worst_cases
 
 
 def _estimate(spec: RunSpec) -> str:
@@ -14,6 +16,8 @@ def _estimate(spec: RunSpec) -> str:
         return "Its profile has no price_per_hour."
     rate = f"It costs {'at most' if spec.spot else 'about'} ${spec.price_per_hour:.2f} an hour"
     worst = worst_case(spec)
+    if spec.waits.choices and worst is not None:
+        return f"{rate}, and on any of its choices ${worst:.2f} at worst."
     if worst is None or spec.time_limit is None:
         return f"{rate}, ${spec.price_per_hour * 24:.0f} a day, with no timeout or budget to end it."
     return f"{rate}, and ${worst:.2f} at worst, over {show_seconds(spec.time_limit, 2)}."
@@ -30,7 +34,42 @@ def describe_launch(spec: RunSpec) -> str:
     if traits_of(spec.target).this_machine:
         return f"Will launch {spec.name}: {what}, on this machine."
     where = f"{spec.nodes} x {spec.profile} ({describe(spec.cpu, spec.memory, spec.gpus)})"
-    return f"Will launch {spec.name}: {what}, on {where}.\n{_estimate(spec)}"
+    return "\n".join(
+        filter(None, (f"Will launch {spec.name}: {what}, on {where}.", _estimate(spec), _fallback(spec)))
+    )
+
+
+def _fallback(spec: RunSpec) -> str:
+    def priced(choice: Json) -> str:
+        price = choice.get("price_per_hour", spec.price_per_hour)
+        return describe_choice(choice) + (f" (${price:.2f} an hour)" if price else "")
+
+    choices = ", then to ".join(map(priced, spec.waits.choices))
+    return choices and f"After {show_seconds(spec.waits.patience)} without machines it moves to {choices}."
+
+
+def _together(specs: Sequence[RunSpec]) -> list[str]:
+    costs, hourly = worst_cases(specs).values(), sum(spec.dearest_price or 0 for spec in specs)
+    if hourly and None in costs:
+        return [f"All at once, they cost about ${hourly:.2f} an hour, with no timeout or budget to end them."]
+    return [f"Together they cost ${sum(filter(None, costs)):.2f} at worst."] if hourly else []
+
+
+def describe_pipeline(specs: Sequence[RunSpec], shown: int = 20) -> str:
+    """`specs` are the new runs and trials, each after those that it follows."""
+    stages: dict[str, list[RunSpec]] = {}
+    for spec in specs:
+        stages.setdefault(spec.sweep or spec.name, []).append(spec)
+    lines = ["Will run in this order:"]
+    for name, own in list(stages.items())[:shown]:
+        first, costs = own[0], worst_cases(own).values()
+        what = f"{len(own)} trials" if first.trial else f"{first.nodes} x {first.profile}"
+        worst = f", ${sum(filter(None, costs)):.2f} at worst" if all(costs) else ""
+        after = f", after {', '.join(first.waits.after)}" if first.waits.after else ""
+        lines.append(f"  {first.id}{after}: {name} ({what}{worst}) {_fallback(first)}".rstrip())
+    if len(stages) > shown:
+        lines.append(f"  and {len(stages) - shown} more")
+    return "\n".join([*lines, *_together(specs)])
 
 
 def describe_trials(specs: Sequence[RunSpec], total: int, shown: int = 20) -> str:
@@ -40,16 +79,10 @@ def describe_trials(specs: Sequence[RunSpec], total: int, shown: int = 20) -> st
             "  " + "  ".join(f"{axis}={axes[axis]}" for axis in axes) + (f"  (${worst:.2f})" if worst else "")
         )
 
-    lines = [
-        f"Will launch {len(specs)} of the {total} trials of {specs[0].sweep}:",
-        *map(line, specs[:shown]),
-    ]
-    lines += [f"  and {len(specs) - shown} more"] * (len(specs) > shown)
-    costs, hourly = [worst_case(spec) for spec in specs], sum(spec.price_per_hour or 0 for spec in specs)
-    if hourly and None in costs:
-        lines.append(
-            f"All at once, they cost about ${hourly:.2f} an hour, with no timeout or budget to end them."
-        )
-    elif hourly:
-        lines.append(f"Together they cost ${sum(filter(None, costs)):.2f} at worst.")
-    return "\n".join(lines)
+    lines = [f"Will launch {len(specs)} of the {total} trials of {specs[0].sweep}:"]
+    if specs[0].trial and not specs[0].trial.axes:
+        lines.append("  each gets its values when it starts, from the results so far")
+    else:
+        lines += map(line, specs[:shown])
+        lines += [f"  and {len(specs) - shown} more"] if len(specs) > shown else []
+    return "\n".join([*lines, *filter(None, [_fallback(specs[0])]), *_together(specs)])

@@ -25,9 +25,9 @@ def lost_needs(run: Status, site: Site) -> str | None:
     if not (used and run.live and run.submitted and used.platform == site.scope):
         return None
     offer = next((one for one in site.offers if one.namespace == used.namespace), None)
-    lost = (
-        [need for need in used.needs if need not in offer.provides()] if offer else [f"team {used.namespace}"]
-    )
+    places = (one.placement for one in run.spec.on_each_choice().values())
+    needs = dict.fromkeys(need for place in places if place for need in place.needs)
+    lost = [need for need in needs if need not in offer.provides()] if offer else [f"team {used.namespace}"]
     owner = "" if run.spec.scope == site.scope else f" from under {run.spec.owner}"
     cause = f"it removes {' and '.join(lost)}{owner}"
     return refusal(run, cause, "keep it:      undo that change") if lost else None

@@ -1,31 +1,40 @@
 """Changes a live run's timeout and budget in place, for `trainstack extend` and for an update."""
 
 from ..config.load import RunRequest
-from ..config.models import RunConfig
 from ..errors import Findings, InvalidError, TrainstackError
 from ..model.identity import fingerprint
 from ..model.spec import LimitSpec, RunSpec, Status
 from ..model.units import show_seconds
+from ..runner.billing import affordable_seconds
 from ..targets import Target, resources
 from .cost import seconds_run, worst_case
 
 TOO_OLD = "was launched by an earlier release, whose runner cannot hear of a new timeout or budget"
 
 
-def limit_spec(run: RunConfig) -> LimitSpec:
-    rest = {name: value for name, value in run.identity().items() if name not in ("timeout", "budget")}
-    return LimitSpec(timeout=run.timeout, budget=run.budget, rest=fingerprint(rest))
+def limit_spec(request: RunRequest) -> LimitSpec:
+    rest = {name: value for name, value in request.identity().items() if name not in ("timeout", "budget")}
+    return LimitSpec(timeout=request.config.timeout, budget=request.config.budget, rest=fingerprint(rest))
 
 
-def differs_only_in_limits(run: Status, config: RunConfig) -> bool:
-    return run.spec.limits is not None and run.spec.limits.rest == limit_spec(config).rest
+def differs_only_in_limits(run: Status, request: RunRequest) -> bool:
+    return run.spec.limits is not None and run.spec.limits.rest == limit_spec(request).rest
 
 
 def with_limits(run: Status, request: RunRequest, target: Target, findings: Findings) -> RunSpec:
     """The run's spec with the request's limits. It is only fit to use if `findings` gained no problem."""
     assert run.spec.limits
     wanted, used = request.config, seconds_run(run)
-    seconds, limited_by = resources.time_limit(request, run.spec.price_per_hour, findings)
+    seconds, limited_by = resources.time_limit(request, run.spec.dearest_price, findings)
+    if (
+        run.spec.waits.choices
+        and run.spec.price_per_hour
+        and wanted.budget is not None
+        and not wanted.timeout
+    ):
+        seconds = affordable_seconds(
+            wanted.budget, run.spec.price_per_hour, run.spec.waits.tried, run.attempts
+        )
     limits = run.spec.limits.replace(timeout=wanted.timeout, budget=wanted.budget)
     spec = run.spec.replace(time_limit=seconds, limited_by=limited_by, limits=limits)
     by_time = wanted.timeout is not None or wanted.budget is None

@@ -9,12 +9,24 @@ from typing import get_args
 from ..errors import printable
 from ..model.spec import FAILED, HangSpec, RunSpec, RunWarning, State, Status
 from ..model.units import show_cores, show_mebibytes, show_seconds
+from ..runner.dispatch import BUDGET, PRUNED, SEARCH_STOPPED
 from ..runner.files import Json
 from .advice import next_step
 from .cost import seconds_run, spent
 from .health import health_of, limit_warnings
 
-ORDINARY_WAITS = ("", "quota", "turn", "preempted", "node-starting", "pulling", "no-capacity", "pool-limit")
+ORDINARY_WAITS = (
+    "",
+    "quota",
+    "turn",
+    "preempted",
+    "node-starting",
+    "pulling",
+    "no-capacity",
+    "pool-limit",
+    "upstream",
+    "fallback",
+)
 
 
 def settings_of(spec: RunSpec) -> dict[str, str]:
@@ -45,6 +57,7 @@ def settings_of(spec: RunSpec) -> dict[str, str]:
         "cpu": show_cores(spec.cpu),
         "memory": show_mebibytes(spec.memory),
         "spot": spec.spot and "true",
+        "after": ",".join(spec.waits.after),
         "retries": spec.retries,
         "timeout": spec.time_limit and show_seconds(spec.time_limit),
     }
@@ -82,7 +95,8 @@ def warnings_of(run: Status) -> list[RunWarning]:
 
 def attention(run: Status) -> list[str]:
     """Why it needs a look: what keeps it from starting or made it fail, and the kinds of its warnings."""
-    is_trouble = run.cause not in ORDINARY_WAITS if run.live else run.state in FAILED
+    has_failed = (run.state in FAILED and not run.went_as_planned) or run.cause == SEARCH_STOPPED
+    is_trouble = run.cause not in ORDINARY_WAITS if run.live else has_failed
     causes = [run.cause or run.state] if is_trouble else []
     return list(dict.fromkeys([*causes, *(one.kind for one in warnings_of(run))]))
 
@@ -93,8 +107,33 @@ def headline(run: Status) -> str:
 
 
 def progress(trials: Sequence[Status]) -> str:
-    counts = Counter(run.state for run in trials)
-    return ", ".join(f"{counts[state]} {state}" for state in get_args(State) if counts[state])
+    def word(run: Status) -> str:
+        is_unused = run.state == "cancelled" and run.cause in (BUDGET, SEARCH_STOPPED)
+        return PRUNED if run.cause == PRUNED else "not started" if is_unused else run.state
+
+    counts = Counter(map(word, trials))
+    return ", ".join(
+        f"{counts[one]} {one}" for one in (*get_args(State), PRUNED, "not started") if counts[one]
+    )
+
+
+def why_stopped(trials: Sequence[Status]) -> str:
+    """Why a search has not started all its trials, if it has not."""
+    passed_over = (
+        run for run in trials if run.state == "cancelled" and run.cause in (BUDGET, SEARCH_STOPPED)
+    )
+    return next(
+        (
+            printable(f"The search has stopped, as {run.reason}. Next: {next_step(run)}")
+            for run in passed_over
+        ),
+        "",
+    )
+
+
+def has_succeeded(runs: Sequence[Status]) -> bool:
+    """Of a run, or of a sweep's trials, that have ended."""
+    return all(run.went_as_planned for run in runs) and any(run.state == "succeeded" for run in runs)
 
 
 def stamp(seconds: float | None) -> str | None:
@@ -147,4 +186,6 @@ def run_json(run: Status) -> Json:
         "left": run.left,
         "health": health_of(run),
         "attention": attention(run),
+        "after": spec.waits.after | {key: spec.inputs[key] for key in spec.waits.after if key in spec.inputs},
+        "tried": [one | {"until": stamp(one["until"])} for one in spec.waits.tried],
     }

@@ -11,7 +11,7 @@ from ..project import Project
 from ..runner import FORMAT, files
 
 
-class RunReceipt(Stored, frozen=True):
+class RunReceipt(Stored, frozen=True, omit_defaults=True):
     """Enough to know a run after its record has been deleted by hand."""
 
     id: str
@@ -19,21 +19,27 @@ class RunReceipt(Stored, frozen=True):
     fingerprint: str
     profile: str
     commit: str | None
+    group: str = ""  # of the stack's runs that wait, which one resource holds
 
     @classmethod
     def of(cls, spec: RunSpec) -> "RunReceipt":
-        return cls(
-            id=spec.id, name=spec.name, fingerprint=spec.fingerprint, profile=spec.profile, commit=spec.commit
-        )
+        group = "" if spec.waits.group == spec.name else spec.waits.group
+        return cls(spec.id, spec.name, spec.fingerprint, spec.profile, spec.commit, group)
 
 
-class SweepReceipt(Stored, frozen=True):
+class SweepReceipt(Stored, frozen=True, omit_defaults=True):
     """What the trials were made from. That names them all, also those whose records have been deleted."""
 
     name: str
     base: dict[str, Any]
     settings: dict[str, Any]
     scripts: dict[str, tuple[str, ...]]  # what each glob matched at its launch
+    upstream: dict[str, str] | None = None  # see RunRequest
+    drawn: tuple[str, ...] = ()  # likewise
+    budget: float | None = None  # of a search
+
+    def has_base_of(self, other: "SweepReceipt") -> bool:
+        return (self.base, self.upstream) == (other.base, other.upstream)
 
 
 class Receipt(Stored, frozen=True, omit_defaults=True):

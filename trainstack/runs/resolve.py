@@ -8,10 +8,12 @@ from ..config.fields import stored_size
 from ..config.load import RunRequest
 from ..errors import Findings, nearest
 from ..hardware.profile import Profile
-from ..model.identity import fingerprint
-from ..model.spec import HangSpec, RunSpec
+from ..model.identity import SWEEP, fingerprint
+from ..model.spec import HangSpec, RunSpec, WaitSpec
+from ..runner.files import Json
 from ..targets import resources
 from ..targets.planner import planner_for
+from . import fallback, pipeline
 from .limits import limit_spec
 from .script_keys import check_arguments
 from .site import Site
@@ -71,7 +73,35 @@ def resolve(
 
     `stopping` names the live runs that may end first. With None, the target is asked nothing.
     """
-    run, values = request.config, request.config.identity()
+    after, ignored = pipeline.inputs_of(request, site, findings), site.target.traits.ignored
+    resolved = _resolve_choice(request, name, site, findings, stopping)
+    if resolved is None:
+        return None
+    (spec, archive), run = resolved, request.config
+
+    def resolve_other(choice: RunRequest) -> RunSpec | None:
+        other = _resolve_choice(choice, name, site, findings, stopping)
+        return other[0] if other else None
+
+    choices: tuple[Json, ...] = ()
+    if run.fallback and "fallback" not in ignored:
+        choices = fallback.choices_for(request, spec, "spot" not in ignored, resolve_other, findings)
+    if after or choices:
+        goal = site.config.sweep.goal if SWEEP in after else None
+        wait = WaitSpec(request.group or name, after, goal, choices, run.fallback_after if choices else 0)
+        spec = spec.replace(
+            wait=wait, inputs=spec.inputs | {key: after[key] for key in after if key != SWEEP}
+        )
+    if stopping is not None:
+        pipeline.check_inputs(request, spec, site, findings)
+    site.resolved[name] = spec
+    return spec, archive
+
+
+def _resolve_choice(
+    request: RunRequest, name: str, site: Site, findings: Findings, stopping: Collection[str] | None
+) -> tuple[RunSpec, Path | None] | None:
+    run, values = request.config, request.identity()
     profile = site.library.get(run.profile, request.key("profile"), findings)
     staged, inputs = stage(request, profile, site, findings), check_arguments(request, findings)
     if profile is None:
@@ -126,7 +156,7 @@ def resolve(
         stall=HangSpec(**run.stall.model_dump()) if run.stall else HangSpec(),
         idle=HangSpec(**run.idle.model_dump()) if run.idle else HangSpec(),
         start_timeout=run.start_timeout,
-        limits=limit_spec(run),
+        limits=limit_spec(request),
         warnings=staged.warnings,
         instance_types=tuple(
             one.name

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ..config.fields import stored_size
 from ..config.load import RunRequest
 from ..errors import Findings, nearest, suggest
+from ..model.identity import SWEEP
 from ..runner.script.arguments import PLACEHOLDER
 
 MAX_ARGUMENTS = 32 << 10
@@ -30,7 +31,15 @@ def _inputs(request: RunRequest, findings: Findings) -> dict[str, str]:
     run, inputs = request.config, {}
     for key, text in _arguments(request):
         for name, run_id in PLACEHOLDER.findall(text):
-            if run_id in request.siblings:
+            if run_id == SWEEP:  # which trial is known only when the run starts
+                if SWEEP not in run.after:
+                    findings.add(
+                        key,
+                        text,
+                        "only a run that follows the sweep has its best trial",
+                        f"set {request.key('after')} to {SWEEP}.",
+                    )
+            elif run_id in request.siblings:
                 inputs[run_id] = request.siblings[run_id]
             elif run_id:
                 fix = suggest(run_id, request.siblings) if request.siblings else "remove it."

@@ -223,6 +223,11 @@ class Session:
             return (name,)
         return (self.note.launched or (self.note.last,)) if self.note and self.note.last else ()
 
+    def last_sweep(self) -> str | None:
+        """The sweep, if it is among what was launched last."""
+        sweep = self.note.receipt.sweep if self.note else None
+        return sweep.name if sweep and sweep.name in self.last_launched() else None
+
     def select_all(self, texts: Sequence[str]) -> list["Selection"]:
         """By default, all that was launched last."""
         if texts:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from ..code.archive import Contents
 from ..code.selection import Selection
-from ..code.stage import stage
+from ..code.stage import moved_on, stage
 from ..config.models import StackConfig
 from ..errors import Findings, InvalidError, TrainstackError
 from ..hardware.library import Library
@@ -39,6 +39,7 @@ class Site(Destination):
     region: Region | None = None  # on AWS, which machines the platform can rent
     lacking: frozenset[str] = frozenset()  # on GKE, the accelerators that it cannot
     planned: list[RunSpec] = field(default_factory=list)  # new runs, where each TrainJob is planned alone
+    resolved: dict[str, RunSpec] = field(default_factory=dict)  # by name, those that others may follow
 
     @property
     def layouts(self) -> "tuple[Layout, ...]":
@@ -69,6 +70,11 @@ class Site(Destination):
             return found
 
         return staged
+
+    @cached_property
+    def moved_on(self) -> Callable[[CodeSpec, str | None, Selection], str | None]:
+        """Asks about each repo once, however many runs have its code."""
+        return cache(moved_on)
 
     @property
     def caps(self) -> dict[str, float]:

@@ -3,17 +3,20 @@
 import fnmatch
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..code.selection import Selection
+from ..config import search
 from ..config.load import RunRequest
 from ..config.models import RunConfig, SweepConfig
-from ..config.sweep import Axes, Trial, axes_of, expand
+from ..config.sweep import Axes, Trial, axes_of
 from ..errors import Findings, InvalidError
-from ..model.identity import SWEEP, first_free, run_name, slug
+from ..model.identity import SWEEP, digest, first_free, run_name, slug
 from ..model.spec import FAILED, RunSpec, Status, TrialSpec
+from ..runner.dispatch import BUDGET, SEARCH_STOPPED
 from ..targets.sweeper import SweepWork
+from . import search_plan
 from .receipt import SweepReceipt
 from .resolve import resolve
 from .site import Site
@@ -30,6 +33,17 @@ class SweepPlan:
     kept: list[Status] = field(default_factory=list)
     dropped: list[Status] = field(default_factory=list)
     work: SweepWork | None = None  # None if there is nothing to do
+
+    @property
+    def trials(self) -> tuple[str, ...]:
+        """The names of those that the sweep has after the update."""
+        name = self.receipt.name if self.receipt else None
+        kept = (run.name for run in self.kept if run.spec.sweep == name and not run.released)
+        return (*kept, *(spec.name for _, spec in self.new))
+
+    def launch_id(self, goal: str | None) -> str:
+        """Changes with whatever can change which trial is the best."""
+        return digest(sorted(self.trials), goal, length=16)
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:
@@ -66,13 +80,15 @@ def _scripts(base: RunRequest, axes: Axes, pinned: Axes, site: Site, findings: F
     return found
 
 
-def _expand(base: RunRequest, sweep: SweepConfig, scripts: Axes, findings: Findings) -> list[Trial]:
+def _expand(
+    base: RunRequest, sweep: SweepConfig, scripts: Axes, has_budget: bool, findings: Findings
+) -> list[Trial]:
     axes = axes_of(sweep)
     if scripts:
         axes["script"] = tuple(
             dict.fromkeys(path for one in axes["script"] for path in scripts.get(one, (one,)))
         )
-    return expand(base, sweep, axes, findings)
+    return search.trials_of(base, sweep, axes, has_budget, findings)
 
 
 def trials_of(
@@ -83,7 +99,9 @@ def trials_of(
     values = base.config.model_copy(update={"budget": None}).identity()
     pinned = earlier.scripts if earlier and earlier.base == values else {}
     scripts = _scripts(base, axes_of(sweep), pinned, site, findings)
-    trials = _expand(base, sweep, scripts, findings)
+    steered, budget = search_plan.is_steered(site.config), search_plan.budget_of(site.config)
+    base = replace(base, steered=steered, prunes=bool(sweep.prune))
+    trials = _expand(base, sweep, scripts, bool(budget), findings)
     for profile in (
         sweep.by_profile.keys() - {trial.request.config.profile for trial in trials} if trials else ()
     ):
@@ -91,25 +109,25 @@ def trials_of(
     if not all(trial.request.config.repo or trial.request.config.command for trial in trials):
         findings.warn("Nothing is launched until run.repo or run.command is set.")
         trials = []
-    for variable in sorted(
-        {name for trial in trials for name in trial.request.config.env} & site.config.secrets.keys()
-    ):
+    variables = {name for trial in trials for name in trial.request.config.env} | sweep.env.keys()
+    for variable in sorted(variables & site.config.secrets.keys()):
         findings.add(
             f"secrets.{variable}", None, "the sweep sets a variable of the same name", "remove one of them."
         )
     settings = sweep.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-    return trials, SweepReceipt(name="", base=values, settings=settings, scripts=scripts)
+    cap = budget[1] if budget and steered else None
+    return trials, SweepReceipt("", values, settings, scripts, dict(base.upstream) or None, base.drawn, cap)
 
 
 def _launched_before(earlier: SweepReceipt) -> set[str]:
-    base = RunRequest(SWEEP, RunConfig.model_validate(earlier.base))
-    return {
-        one.fingerprint
-        for one in _expand(base, SweepConfig.model_validate(earlier.settings), earlier.scripts, Findings())
-    }
+    config, sweep = RunConfig.model_validate(earlier.base), SweepConfig.model_validate(earlier.settings)
+    base = RunRequest(SWEEP, config, upstream=earlier.upstream or {}, drawn=earlier.drawn)
+    trials = _expand(base, sweep, earlier.scripts, earlier.budget is not None, Findings())
+    return {one.fingerprint for one in trials}
 
 
-def sweep_name(site: Site, values: dict[str, object], taken: Collection[str]) -> str:
+def sweep_name(site: Site, receipt: SweepReceipt, taken: Collection[str]) -> str:
+    values = receipt.base | ({"after": receipt.upstream} if receipt.upstream else {})
     readable = slug(str(values.get("name") or site.stack), STEM_LENGTH)
     return run_name(site.owner, site.stack, SWEEP, values | {"name": readable}, lambda name: name in taken)
 
@@ -124,20 +142,38 @@ def resolve_trials(
 ) -> tuple[list[tuple[RunRequest, RunSpec]], set[Path]]:
     requests, specs, archives, taken = [], [], set(), {run.name for run in earlier}
     count = len(trials) + sum(run.live or bool(run.attempts) for run in earlier)
+    config, budget = site.config, search_plan.budget_of(site.config)
+    steered = search_plan.is_steered(config)
+    cap = budget[1] if budget and steered else None
+    inputs = search_plan.check_values(trials[0].request, config, findings) if trials else {}
     for trial in trials:
         taken.add(name := first_free(f"{sweep}-{trial.fingerprint[:8]}", lambda one: one in taken))
-        if resolved := resolve(trial.request, name, site, findings, stopping):
+        if resolved := resolve(replace(trial.request, group=sweep), name, site, findings, stopping):
+            (spec, archive), own = (
+                resolved,
+                TrialSpec(sweep, trial.axes, count, config.sweep.goal, steered, cap),
+            )
             requests.append(trial.request)
-            own = TrialSpec(sweep=sweep, axes=trial.axes, count=count)
-            specs.append(resolved[0].replace(id=SWEEP, trial=own, limits=None))
-            archives.add(resolved[1])
-    config = site.config
-    budgets = {"sweep.budget": config.sweep.budget, "run.budget": config.run.budget}
-    if budgets["run.budget"] is None:
-        budgets["defaults.budget"] = config.defaults.budget
-    if given := [(budget, key) for key, budget in budgets.items() if budget is not None]:
-        specs = share_budget(min(given)[1], min(given)[0], earlier, specs, findings)
+            specs.append(
+                spec.replace(
+                    id=SWEEP,
+                    fingerprint=trial.fingerprint,
+                    trial=own,
+                    limits=None,
+                    inputs=spec.inputs | inputs,
+                )
+            )
+            archives.add(archive)
+            site.resolved[sweep] = spec
+    if budget:
+        specs = share_budget(*budget, earlier, specs, findings)
     return list(zip(requests, specs, strict=True)), set(filter(None, archives))
+
+
+def _is_due_again(run: Status, rerun: bool, changed: bool) -> bool:
+    """A trial that a search never got to has another chance when the sweep's settings change."""
+    was_passed_over = run.state == "cancelled" and run.cause in (BUDGET, SEARCH_STOPPED)
+    return (rerun and run.state in FAILED) or (changed and was_passed_over)
 
 
 def plan_sweep(
@@ -161,18 +197,19 @@ def plan_sweep(
         and not any(run.spec.sweep == earlier.name for run in held)
         and any(run.spec.sweep == earlier.name for run in own)
     )
-    if not name and earlier and earlier.base == receipt.base and not (forced or ended):
+    if not name and earlier and earlier.has_base_of(receipt) and not (forced or ended):
         name = earlier.name
     if not name:
         taken = {run.spec.sweep or "" for run in site.known_runs.values()} | {earlier.name if earlier else ""}
-        name = sweep_name(site, receipt.base, taken)
+        name = sweep_name(site, receipt, taken)
     same = earlier if earlier and earlier.name == name else None
     rerun = same is not None and same.settings.get("rerun", 0) != site.config.sweep.rerun
+    changed = same is not None and (same.settings, same.budget) != (receipt.settings, receipt.budget)
     ours = [run for run in own if run.spec.sweep == name]
     kept = [
         run
         for run in ours
-        if not run.released and run.spec.fingerprint in wanted and not (rerun and run.state in FAILED)
+        if not run.released and run.spec.fingerprint in wanted and not _is_due_again(run, rerun, changed)
     ]
     missing = {trial.fingerprint for trial in trials} - {run.spec.fingerprint for run in kept}
     if unrecorded := same and missing - {run.spec.fingerprint for run in ours if not run.released}:
@@ -188,14 +225,20 @@ def plan_sweep(
         findings.warn(f"The code has changed since {name} was launched. Its new trials get the present code.")
     staying = {run.name for run in kept}
     dropped = [run for run in held if run.name not in staying]
+    assert base
+    steering = search_plan.settings_for(base, site.config, [run for run in ours if run.name not in staying])
     work = SweepWork(
         sweep=name,
         scope=site.scope,
         new=tuple(spec for _, spec in new),
         archive_paths=tuple(map(str, archives)),
         drop=tuple(run.name for run in dropped if run.spec.sweep == name),
-        parallel=site.config.sweep.parallel,
+        parallel=site.config.sweep.parallel or (search_plan.DEFAULT_PARALLEL if steering else None),
+        search=steering,
     )
-    throttled = same is not None and same.settings.get("parallel") != work.parallel
-    busy = work.new or work.drop or throttled or not all(run.submitted for run in kept)
+    live = [run for run in kept if run.live]
+    was_steered = any(run.spec.trial and run.spec.trial.steered for run in live)
+    throttled = same is not None and same.settings.get("parallel") != site.config.sweep.parallel
+    resteered = changed and bool(live) and bool(steering or was_steered)
+    busy = work.new or work.drop or throttled or resteered or site.target.sweeper.is_stalled(work, live)
     return SweepPlan(receipt.replace(name=name), len(trials), new, kept, dropped, work if busy else None)

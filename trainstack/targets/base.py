@@ -7,9 +7,8 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import cache
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from ..errors import TrainstackError, UnreachableError, UnreadableRecordError
 from ..model.location import Location
@@ -18,10 +17,9 @@ from ..model.traits import traits_of
 from ..runner.files import Json
 from .capacity import Capacity
 from .store import Store
-from .sweeper import TURN, SweepWork, for_each
+from .sweeper import Sweeper, SweepWork, for_each
 
 Record = TypeVar("Record")
-Own = TypeVar("Own", bound="Target")
 
 RELEASED = "its stack destroyed or replaced it"
 
@@ -29,7 +27,7 @@ RELEASED = "its stack destroyed or replaced it"
 class Target(ABC):
     """Every verb may be repeated. One that cannot reach its scheduler raises UnreachableError."""
 
-    sweeper: "Sweeper[Any]"  # which open_target gives it
+    sweeper: Sweeper[Any]  # which open_target gives it
 
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -66,6 +64,14 @@ class Target(ABC):
     @abstractmethod
     def submit(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
         """Launch the run, or finish an earlier try at launching it."""
+
+    def launch(self, spec: RunSpec, archive: Path | None, secrets: Mapping[str, str]) -> None:
+        """As `submit`, also for a run that waits in a group of its own."""
+        if spec.group:
+            paths = (str(archive),) if archive else ()
+            self.sweeper.apply(SweepWork(spec.group, spec.scope, (spec,), paths, (), None), secrets)
+        else:
+            self.submit(spec, archive, secrets)
 
     def mark_submitted(self, name: str) -> None:  # noqa: B027
         """Hear that Pulumi has created the run's job, on a target where `submit` only prepares for it."""
@@ -111,11 +117,11 @@ class Target(ABC):
         """Cancel, and mark that no stack holds the run. Its folder and record stay."""
 
     def release_all(self, runs: Iterable[Status]) -> None:
-        """A trial takes its whole sweep with it."""
-        specs = {run.spec.sweep or run.name: run.spec for run in runs}.values()
-        for trial, scope in ((spec.trial, spec.scope) for spec in specs if spec.trial):
-            self.sweeper.release(trial.sweep, scope, RELEASED)
-        for_each((spec.name for spec in specs if not spec.trial), self.release)
+        """A run that is in a group takes the whole group with it."""
+        specs = {run.spec.group or run.name: run.spec for run in runs}.values()
+        for group, scope in ((spec.group, spec.scope) for spec in specs if spec.group):
+            self.sweeper.release(group, scope, RELEASED)
+        for_each((spec.name for spec in specs if not spec.group), self.release)
 
     def forget(self, name: str) -> None:  # noqa: B027
         """Delete what is kept of an ended run outside its folder."""
@@ -152,64 +158,6 @@ def readable(records: Iterable[Record], read: Callable[[Record], Status | None])
         except UnreadableRecordError as error:
             print(f"warning: {error}", file=sys.stderr)
     return sorted(filter(None, found), key=lambda run: (run.created, run.name))
-
-
-class Sweeper(ABC, Generic[Own]):
-    """How a target launches and stops a sweep's trials, which are ordinary runs, many at a time."""
-
-    def __init__(self, target: Own) -> None:
-        self.target = target
-
-    @abstractmethod
-    def create(self, work: SweepWork, secrets: Mapping[str, str]) -> None:
-        """Give each new trial its record. One that has a record keeps it."""
-
-    @abstractmethod
-    def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
-        """See that those of the live trials which wait get their turn, with no client attached."""
-
-    @abstractmethod
-    def stop(self, trials: Sequence[Status], reason: str, release: bool) -> None:
-        """As the target's `cancel`, or `release`, for each."""
-
-    def is_fed(self, sweep: str) -> bool:
-        """Whether a feeder is starting its trials."""
-        return False
-
-    def stop_feeder(self, sweep: str) -> None:
-        pass
-
-    def clear(self, sweep: str) -> None:
-        """Remove what the trials shared."""
-
-    def with_turns(self, runs: list[Status]) -> list[Status]:
-        """A trial with no job is queued if it has a feeder. If not, the next `up` has work to do."""
-        is_fed = cache(self.is_fed)
-        return [
-            run.replace(**TURN)
-            if run.spec.trial and not run.submitted and is_fed(run.spec.trial.sweep)
-            else run
-            for run in runs
-        ]
-
-    def _held(self, sweep: str, scope: str) -> list[Status]:
-        return [run for run in self.target.runs(scope) if run.spec.sweep == sweep and not run.released]
-
-    def apply(self, work: SweepWork, secrets: Mapping[str, str]) -> None:
-        self.stop_feeder(work.sweep)
-        if unwanted := set(work.drop):
-            dropped = [run for run in self._held(work.sweep, work.scope) if run.name in unwanted]
-            self.stop(dropped, "its sweep dropped it", release=True)
-        self.create(work, secrets)
-        self.start(work, [run for run in self._held(work.sweep, work.scope) if run.live], secrets)
-
-    def release(self, sweep: str, scope: str, reason: str) -> None:
-        scopes = {run.spec.scope for run in self.target.runs() if run.spec.sweep == sweep}
-        if scopes and scope not in scopes:  # its trials were purged, and another stack has its name
-            return
-        self.stop_feeder(sweep)
-        self.stop(self._held(sweep, scope), reason, release=True)
-        self.clear(sweep)
 
 
 def missing_storage(location: Location) -> UnreachableError:

@@ -30,8 +30,13 @@ def report(
         str | None, typer.Option(metavar="METRIC", help="Mark the best by it; METRIC:min or METRIC:max.")
     ] = None,
     at: Annotated[
-        str, typer.Option(metavar="last|best", help="Which of each run's values of that metric counts.")
-    ] = "last",
+        str,
+        typer.Option(
+            metavar="last|best",
+            help="Which value of that metric counts. By default the last; with sweep.goal, the best.",
+            show_default=False,
+        ),
+    ] = "",
     throughput: Annotated[
         str, typer.Option(metavar="METRIC", help="Items a second, for `per_dollar`.")
     ] = "throughput",
@@ -48,21 +53,28 @@ def report(
 ) -> None:
     """Compare runs: settings, hardware, cost and results."""
     from ...report.build import build_report
+    from ...runs.results import goal_of
     from .. import report_output, terminal
 
-    if at.strip().lower() not in ("last", "best"):
+    if at.strip().lower() not in ("", "last", "best"):
         raise TrainstackError(f"--at {at}: use last or best.")
     at_best, session = at.strip().lower() == "best", open_session(context, stack)
     if [one.lower() for one in runs or ()] == ["all"]:
         title, found = "runs", session.runs()
     else:
-        selections = [session.select(text) for text in runs] if runs else [session.select(None)]
+        selections = [session.select(text) for text in runs or [session.last_sweep()]]
         title = ", ".join(one.sweep or one.runs[0].name for one in selections)
         found = list({run.name: run for one in selections for run in one.runs}.values())
     metrics: dict[str, Any] = {}
     for target in session.targets:
         started = [run for run in found if run.attempts and session.target_of(run) is target]
         metrics |= target.gather(started, "curves" if html else "metrics")
+    if (
+        (goal := goal_of(session, found))
+        and not best
+        and any(goal.metric in one["min"] for one in metrics.values())
+    ):
+        best, at_best = ":".join(goal), at_best or not at
     result = build_report(title, found, metrics, sort=sort, best=best, at_best=at_best, throughput=throughput)
     for warning in result.warnings:
         terminal.say(f"warning: {warning}")

@@ -72,13 +72,18 @@ def extend(
 def status(context: typer.Context, run: Run = None, stack: Stack = None, as_json: AsJson = False) -> None:
     """Show a run's state, the cause, and the next step."""
     from ...runs.outcome import run_json
+    from ...runs.results import results_of
     from .. import terminal, views
 
-    found = open_session(context, stack).select(run)
-    if as_json:
-        terminal.print_json([run_json(one) for one in found.runs] if found.sweep else run_json(found.runs[0]))
+    session = open_session(context, stack)
+    found = session.select(run)
+    results = results_of(session, found.runs) if found.sweep else None
+    if as_json and found.sweep:
+        terminal.print_json([run_json(one) | views.result_json(one, results) for one in found.runs])
+    elif as_json:
+        terminal.print_json(run_json(found.runs[0]))
     elif found.sweep:
-        views.print_trials(found.runs)
+        views.print_trials(found.runs, results)
     else:
         views.print_status(found.runs[0])
 
@@ -127,7 +132,7 @@ def wait(
 ) -> None:
     """Wait for runs and sweeps to end. Exit 0 only if all succeed."""
     from ...runs import watch
-    from ...runs.outcome import headline, progress
+    from ...runs.outcome import has_succeeded, headline, progress, why_stopped
     from .. import follow, views
 
     deadline = time.monotonic() + duration("--timeout", timeout) if timeout else None
@@ -145,8 +150,8 @@ def wait(
         if any(one.live for one in own):
             print(f"It is still live after {timeout}. {said}", file=sys.stderr)
         else:
-            print(said, flush=True)
+            print("\n".join(filter(None, (said, why_stopped(own) if chosen.sweep else ""))), flush=True)
             views.say_warnings(own)
         waited, live = True, live or any(one.live for one in own)
-        failed = failed or not own or any(one.state != "succeeded" for one in own)
+        failed = failed or not has_succeeded(own)
     raise typer.Exit(EXIT_STILL_LIVE if live else EXIT_NO if failed else 0)

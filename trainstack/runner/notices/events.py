@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import zlib
+from pathlib import Path
 
 from .. import HANGS, LIVE, files, limit_lead
 from ..durations import show_seconds
@@ -55,12 +56,19 @@ class Notices:
                 key = f"{kind}-{zlib.crc32(text.encode()):08x}" if kind in HANGS else kind
                 self._tell(f"warning-{key}", "warning", progress, f"has a warning: {text}", kind=kind)
 
+    def sum_up(self, records: list[Json], marks: Path) -> None:
+        """Tell of the end of a sweep with these trials, once for all who pass the same folder."""
+        if "ended" in self._wanted:
+            mark = marks / f"sweep-{len(records)}-{max(one['created'] for one in records):.0f}"
+            self._sender.send(mark, texts.about_sweep(self._spec, records))
+
     def _sum_up_sweep(self) -> None:
+        """A search's dispatcher does that itself, as some of its trials never start."""
+        trial = self._spec["trial"]
         with contextlib.suppress(OSError):
-            if records := _ended_trials(self._folder, self._spec["trial"]["sweep"]):
-                first = RunFolder(self._folder.path.parent / records[-1]["spec"]["name"])
-                self._sender.send(
-                    first.notices / f"sweep-{len(records)}", texts.about_sweep(self._spec, records)
+            if not trial.get("steered") and (records := _ended_trials(self._folder, trial["sweep"])):
+                self.sum_up(
+                    records, RunFolder(self._folder.path.parent / records[-1]["spec"]["name"]).notices
                 )
 
     def follow(self, progress: Json) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 
+from .. import billing
+from ..dispatch import went_as_planned
 from ..durations import show_seconds
 from ..files import Json, printable
 from ..metrics.rows import flat
@@ -20,27 +21,16 @@ def inert(text: str) -> str:
     return escaped.replace("@", "@\u200b").replace("](", "]\u200b(")
 
 
-def _seconds(progress: Json) -> float:
-    now = progress.get("ended") or time.time()
-    return float(sum(max(0, one.get("ended", now) - one["started"]) for one in progress["attempts"]))
-
-
-def _cost(spec: Json, progress: Json) -> float | None:
-    price = spec["price_per_hour"]
-    return None if price is None else round(price * _seconds(progress) / 3600, 4)
-
-
 def about_run(event: str, spec: Json, progress: Json, news: str, **fields: object) -> Json:
     """`news` follows the run's name. `fields` go over those that the progress gives."""
     numbers = [
         (name, one) for name, one in flat(progress.get("metrics", {})).items() if type(one) in (int, float)
     ]
-    metrics, cost = dict(numbers[:MOST_METRICS]), _cost(spec, progress)
+    metrics, cost = dict(numbers[:MOST_METRICS]), billing.spent(spec, progress)
     lines = [f"{spec['name']} ({spec['owner']}) {news}"]
     if event != "started":
-        lines.append(
-            f"It has run for {show_seconds(_seconds(progress), 2)}" + (f", for ${cost:.2f}." if cost else ".")
-        )
+        seconds = billing.seconds_of(progress["attempts"], progress.get("ended"))
+        lines.append(f"It has run for {show_seconds(seconds, 2)}" + (f", for ${cost:.2f}." if cost else "."))
         lines.append("  ".join(f"{name[:60]}={one:.5g}" for name, one in numbers[:MOST_SHOWN]))
         lines += progress.get("last_lines", [])[-1:]
     return {
@@ -71,9 +61,12 @@ def about_sweep(spec: Json, records: list[Json]) -> Json:
     }.values()
     counts = Counter(one["state"] for one in latest)
     causes = Counter(one["cause"] for one in latest if one.get("cause"))
-    costs = [_cost(one["spec"], one) for one in records]
+    costs = [billing.spent(one["spec"], one) for one in records]
     cost = None if None in costs else round(sum(filter(None, costs)), 4)
     name, warned = spec["trial"]["sweep"], sum(bool(one.get("warnings")) for one in latest)
+    planned = (
+        went_as_planned(one["state"], one.get("cause"), one["spec"]["trial"].get("steered")) for one in latest
+    )
     lines = [
         f"Sweep {name} ({spec['owner']}) has ended: "
         + ", ".join(f"{counts[one]} {one}" for one in counts)
@@ -86,7 +79,7 @@ def about_sweep(spec: Json, records: list[Json]) -> Json:
     return {
         "event": "ended",
         "run": name,
-        "state": "succeeded" if set(counts) == {"succeeded"} else "failed",
+        "state": "succeeded" if "succeeded" in counts and all(planned) else "failed",
         "text": inert("\n".join(filter(None, lines))),
         "owner": spec["owner"],
         "stack": spec["stack"],

@@ -74,7 +74,7 @@ def installed_from(packages: Path, project: Path) -> list[Path]:
 
 def builder(
     base: Base,
-    archive: Path,
+    archive: Path | None,
     project: str,
     beneath: list[Path],
     install: Callable[[Installer, Path, Path], None],

@@ -10,6 +10,7 @@ from pathlib import Path
 from .. import CODE_TIME
 from ..attempt import Attempt
 from ..files import Json
+from ..folder import RunFolder
 from ..frameworks import ray_settings
 from ..hosts.base import NOTIFY, Host
 from . import driver
@@ -33,6 +34,11 @@ VARIABLES = (
     "TRAIN_RUN_NAME",
     "TRAIN_SCRIPT_REL",
 )
+
+
+def input_variable(run_id: str) -> str:
+    """The variable that holds the checkpoint folder of a run in `after`."""
+    return "TRAIN_INPUT_" + run_id.upper().replace("-", "_")
 
 
 def unpack(archive: Path | None, root: Path) -> None:
@@ -96,6 +102,10 @@ def environment(spec: Json, host: Host, attempt: Attempt) -> dict[str, str]:
         TRAIN_NODE_RANK=str(rank),
         TRAIN_NUM_NODES=str(spec["nodes"]),
     )
+    for run_id in (spec["wait"] or {}).get("after", ()):
+        env[input_variable(run_id)] = str(
+            RunFolder(host.folder.path.with_name(spec["inputs"][run_id])).checkpoints
+        )
     if spec["config"]:
         env["JOB_CONFIG"] = str(root / spec["config"])
     if spec["device_config"]:

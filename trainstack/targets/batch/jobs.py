@@ -7,11 +7,10 @@ from ...aws.account import account_at
 from ...errors import TrainstackError
 from ...model.location import AwsPlace
 from ...runner.files import Json
+from ...runner.hosts.batch.jobs import IDS_PER_CALL, has_ended
 from ..sweeper import for_each
 
 STOP_LIMIT = 600
-IDS_PER_CALL = 100
-ENDED = ("SUCCEEDED", "FAILED")
 
 
 class Jobs:
@@ -45,7 +44,7 @@ class Jobs:
         """Returns when all have ended."""
         deadline, left = time.monotonic() + STOP_LIMIT, set(ids)
         told: set[str] = set()
-        while left := {key for key, job in self.describe(left).items() if job["status"] not in ENDED}:
+        while left := {key for key, job in self.describe(left).items() if not has_ended(job)}:
             for_each(left - told, lambda job_id: self.terminate(job_id, reason))
             told |= left
             if time.monotonic() > deadline:

@@ -41,6 +41,7 @@ class BatchLayout(Offer, frozen=True, kw_only=True):
     access_points: dict[str, str] = field(default_factory=dict)
     # By profile: the zone of its third queue, whose machines are in a placement group.
     multi_node_zones: dict[str, str] = field(default_factory=dict)
+    steers: bool = False  # a dispatcher may stop jobs, which earlier releases did not allow
 
     def queues(self, place: AwsPlace, profile: str) -> list[str]:
         """The names of a profile's queues, with the one for a single node on demand first."""

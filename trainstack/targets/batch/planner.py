@@ -64,6 +64,7 @@ def _provide(
         profiles=profiles,
         budget=config.budget,
         helper_image=config.batch.helper_image,
+        steers=True,
         multi_node_zones=_multi_node_zones(profiles, region, chosen, findings) if region else {},
     )
     if len(profiles) > MAX_PROFILES or len(layout.published()) > MAX_PUBLISHED - 300:
@@ -112,6 +113,14 @@ def _place_job(
     }.items():
         if value:
             findings.add(request.key(key), None, "it is for Kubernetes", "remove it.")
+    if (run.fallback or request.prunes) and not layout.steers:
+        key, what = (
+            request.key("fallback") if run.fallback else "sweep.prune",
+            "the platform is of an earlier release",
+        )
+        findings.add(
+            key, None, f"{what}, whose dispatcher may not stop a job", "run `pulumi up` on the platform."
+        )
     if run.spot and run.nodes > 1:
         findings.add(
             request.key("spot"), "true", "Batch runs no multi-node job on spot", "remove it, or use one node."

@@ -75,6 +75,10 @@ def _container(place: AwsPlace, layout: BatchLayout, name: str, keys: str, amoun
     }
 
 
+def _secrets(arns: Sequence[str]) -> list[Json]:
+    return [{"name": f"TRAINSTACK_SECRETS_{index}", "valueFrom": arn} for index, arn in enumerate(arns)]
+
+
 def _submission(place: AwsPlace, name: str, queue: str) -> Json:
     return {"jobName": name, "jobQueue": queue, "jobDefinition": place.named(name), "tags": place.tags}
 
@@ -84,18 +88,16 @@ def for_run(
 ) -> tuple[Json, Json]:
     """RegisterJobDefinition and SubmitJob. `secrets` are ARNs.
 
-    With `keys`, the runner is there, and the definition serves every trial with the same resources.
+    With `keys`, the runner is there, and the definition serves all in its group with the same resources.
     """
-    job, shared = job_of(spec), spec.sweep if keys else None
+    job, shared = job_of(spec), spec.group if keys else None
     amounts = {"VCPU": job.vcpus, "MEMORY": spec.memory, "GPU": spec.gpus}
     container = _container(place, layout, shared or spec.name, keys or run_keys(spec.name), amounts)
     devices = [f"/dev/neuron{index}" for index in range(job.neurons)]
     container |= {
         "image": spec.image,
         "command": [*START, "batch", "Ref::run" if shared else spec.name],
-        "secrets": [
-            {"name": f"TRAINSTACK_SECRETS_{index}", "valueFrom": arn} for index, arn in enumerate(secrets)
-        ],
+        "secrets": _secrets(secrets),
         "linuxParameters": {
             "sharedMemorySize": spec.shm,
             "devices": [
@@ -124,10 +126,14 @@ def for_run(
 
 
 def for_feeder(
-    name: str, keys: str, parallel: int, place: AwsPlace, layout: BatchLayout
+    name: str, keys: str, secrets: Sequence[str], place: AwsPlace, layout: BatchLayout
 ) -> tuple[Json, Json]:
     definition, submission = for_helper(name, keys, place, layout)
-    own = {"command": [*START, "feed", str(parallel), "batch"], "jobRoleArn": place.role_arn("feeder")}
+    own = {
+        "command": [*START, "feed", "batch"],
+        "jobRoleArn": place.role_arn("feeder"),
+        "secrets": _secrets(secrets),
+    }
     definition["containerProperties"] |= own
     del definition["timeout"]
     return definition | {"retryStrategy": {"attempts": MAX_ATTEMPTS}}, submission

@@ -1,14 +1,17 @@
 """A run's state, from its record and its Batch job. Pure."""
 
+import json
 import time
 
-from ...model.record import read_record, restarting
+from ...model.record import DEPENDENCY, UNSUBMITTED, read_record, restarting
 from ...model.spec import Status
 from ...runner import EXIT_RESTART
+from ...runner.dispatch.board import choices_left
+from ...runner.dispatch.records import MOVING
 from ...runner.files import Json
+from ...runner.hosts.batch.jobs import SETTLING, has_ended, lacked_capacity
 from .requests import MAX_ATTEMPTS
 
-SETTLING = 60  # seconds in which Batch may not yet list a job that it has accepted
 CAUSES = {
     "CAPACITY:": "no-capacity",
     "MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX": "pool-limit",
@@ -33,6 +36,8 @@ def _failure(job: Json) -> Json:
     cause, code = _cause(said), container.get("exitCode")
     if (job.get("isTerminated") or job.get("isCancelled")) and not cause:
         return {"state": "cancelled", "reason": f"its job was terminated: {said}"}
+    if "dependent job failed" in said.lower():
+        return {"state": "cancelled", "cause": DEPENDENCY, "reason": f"Batch says: {said}."}
     if code == EXIT_RESTART or said.startswith("Host EC2"):
         return {"state": "failed", "reason": f"it used up Batch's {MAX_ATTEMPTS} attempts: {said}"}
     stream = (
@@ -46,13 +51,17 @@ def _failure(job: Json) -> Json:
 
 def _from_batch(record: Json, progress: Json, job: Json | None) -> Json:
     state = job["status"] if job else None
+    if job and state == "PENDING" and has_ended(job):
+        state = "FAILED"
     ended = {"ended": job["stoppedAt"] / 1000} if job and job.get("stoppedAt") else {}
     if "cancelled" in record:
         if state not in (None, "SUCCEEDED", "FAILED"):
             return {"state": "running", "reason": "stopping"}
         return {"state": "cancelled", "reason": record["cancelled"], **ended}
+    if record.get(MOVING) or (job and lacked_capacity(job) and choices_left(json.loads(record["spec"]))):
+        return UNSUBMITTED | {"cause": "fallback"}
     if "job" not in record:
-        return {"state": "queued", "reason": "not submitted yet; `pulumi up` submits it", "submitted": False}
+        return UNSUBMITTED
     if job is None:
         if not progress and time.time() - float(record.get("submitted", 0)) < SETTLING:
             return {"state": "queued"}
@@ -61,6 +70,8 @@ def _from_batch(record: Json, progress: Json, job: Json | None) -> Json:
         return {"state": "succeeded", "exit_code": 0, "reason": "", **ended}
     if state == "FAILED":
         return {**_failure(job), **ended}
+    if state in ("SUBMITTED", "PENDING") and job.get("dependsOn"):
+        return {"state": "queued", "cause": DEPENDENCY}
     if state == "RUNNING":
         return {"state": "running" if progress.get("state") == "running" else "starting"}
     if state == "STARTING":

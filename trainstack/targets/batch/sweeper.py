@@ -1,7 +1,7 @@
-"""Sweeps on Batch. Each trial is a job, and those with the same resources share a job definition.
+"""Groups of runs on Batch. Each run is a job, and those with the same resources share a job definition.
 
 An array's children cannot have the tag that lets a launcher stop a job, so no array is used.
-Batch has no limit on how many of a sweep's jobs run at once, so with `sweep.parallel` a feeder submits them.
+Batch has no limit on how many of a sweep's jobs run at once, so `sweep.parallel` takes a dispatcher.
 """
 
 import json
@@ -12,12 +12,17 @@ from collections.abc import Collection, Mapping, Sequence
 from ...aws.bucket import Bucket
 from ...model.record import final_progress
 from ...model.spec import RunSpec, Status
-from ..base import Sweeper
-from ..sweeper import SweepWork, feeder_name, for_each, is_waiting
+from ...runner.dispatch import UPSTREAM_FAILED, feeder_name
+from ...runner.dispatch.records import launch_key
+from ...runner.files import Json
+from ...runner.hosts.batch.board import SUBMISSION
+from ...runner.hosts.batch.jobs import ENDED
+from ..sweeper import Sweeper, SweepWork, for_each
 from . import requests
-from .jobs import ENDED
 from .layout import HELPER_PROFILE, queue_name
 from .target import BatchTarget
+
+MOST_DEPENDENCIES = 20  # of one job
 
 
 def _resources(spec: RunSpec) -> tuple[object, ...]:
@@ -34,23 +39,19 @@ class BatchSweeper(Sweeper[BatchTarget]):
         self.target.keep_code(work.archives)
         for_each(work.new, self.target.records.create)
 
-    def _submit(self, work: SweepWork, specs: list[RunSpec], now: bool) -> None:
-        """Or, if not `now`, leave each one's request in its record."""
-        target, keys = self.target, self._stage(work)
-        definition, request = requests.for_run(
-            specs[0], target.place, target.layout(), target.secret_arns(specs[0]), keys
-        )
-        request["jobDefinition"] = target.jobs.register(definition)
-
-        def submit(name: str) -> None:
-            own = request | {"jobName": name, "parameters": {"run": name}}
-            if now:
-                job = target.jobs.submit_registered(own)
-                target.records.note(name, first_stands=True, job=job, submitted=repr(time.time()))
-            else:
-                target.records.note(name, submission=json.dumps(own))
-
-        for_each([spec.name for spec in specs], submit)
+    def _submissions(self, work: SweepWork, specs: Sequence[RunSpec]) -> list[Json]:
+        """The request that submits each. It registers their definitions."""
+        target, keys, layout = self.target, self._stage(work), self.target.layout()
+        shared: dict[object, Json] = {}
+        for spec in specs:
+            if _resources(spec) not in shared:
+                definition, request = requests.for_run(
+                    spec, target.place, layout, target.secret_arns(spec), keys
+                )
+                shared[_resources(spec)] = request | {"jobDefinition": target.jobs.register(definition)}
+        return [
+            shared[_resources(one)] | {"jobName": one.name, "parameters": {"run": one.name}} for one in specs
+        ]
 
     def _job_ids(self, runs: Sequence[Status]) -> dict[str, str]:
         names = {run.name for run in runs}
@@ -60,18 +61,47 @@ class BatchSweeper(Sweeper[BatchTarget]):
             if one["name"] in names and "job" in one
         }
 
-    def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
-        waiting, limit = [run.spec for run in live if is_waiting(run)], work.parallel or len(live)
-        alike: dict[object, list[RunSpec]] = {}
-        for spec in waiting:
-            alike.setdefault(_resources(spec), []).append(spec)
-        for specs in alike.values():
-            self._submit(work, specs, now=len(live) <= limit)
-        if waiting and len(live) > limit:
-            keys, place, layout = self._stage(work), self.target.place, self.target.layout()
-            listing = {"names": [spec.name for spec in waiting], "jobs": self._job_ids(live)}
-            Bucket(place).put(f"{keys}trials.json", json.dumps(listing).encode())
-            self.target.jobs.submit(*requests.for_feeder(feeder_name(work.sweep), keys, limit, place, layout))
+    def submit_all(self, work: SweepWork, live: Sequence[Status], inputs: Sequence[Status]) -> bool:
+        target, waiting = self.target, [run.spec for run in live if not run.submitted]
+        ids, before = self._job_ids([*live, *inputs]), {run.name for run in (*live, *inputs)}
+        ended = {name for spec in waiting for name in spec.waits.runs_before} - before
+        if (
+            len(live) > (work.parallel or len(live))
+            or any(len(spec.waits.after) > MOST_DEPENDENCIES for spec in waiting)
+            or any(not run or run.state != "succeeded" for run in map(target.observe, ended))
+        ):
+            return False
+        unsubmitted = dict(zip((one.name for one in waiting), self._submissions(work, waiting), strict=True))
+
+        def submit(spec: RunSpec) -> None:
+            after = [{"jobId": ids[name]} for name in spec.waits.runs_before if name in before]
+            job = target.jobs.submit_registered(
+                unsubmitted[spec.name] | ({"dependsOn": after} if after else {})
+            )
+            target.records.note(spec.name, first_stands=True, job=job, submitted=repr(time.time()))
+            ids[spec.name] = job
+
+        while waiting := [spec for spec in waiting if spec.name not in ids]:
+            for_each([one for one in waiting if before & {*one.waits.runs_before} <= ids.keys()], submit)
+        return True
+
+    def start_feeder(
+        self, work: SweepWork, plan: Json, live: Sequence[Status], secrets: Mapping[str, str]
+    ) -> None:
+        target, keys = self.target, self._stage(work)
+        choices = [one for run in live if not run.submitted for one in run.spec.on_each_choice().items()]
+        submissions = self._submissions(work, [spec for _, spec in choices])
+
+        def keep(both: tuple[tuple[int, RunSpec], Json]) -> None:
+            (number, spec), submission = both
+            target.records.note(spec.name, False, **{launch_key(SUBMISSION, number): json.dumps(submission)})
+
+        for_each(zip(choices, submissions, strict=True), keep)
+        Bucket(target.place).put(f"{keys}plan.json", json.dumps(plan).encode())
+        arns = target.secret_arns(live[-1].spec) if work.search else []
+        target.jobs.submit(
+            *requests.for_feeder(feeder_name(work.sweep), keys, arns, target.place, target.layout())
+        )
 
     def _feeders(self, sweep: str) -> list[str]:
         jobs, queue = self.target.jobs, queue_name(self.target.place, HELPER_PROFILE, spot=False)
@@ -95,11 +125,12 @@ class BatchSweeper(Sweeper[BatchTarget]):
     def stop(self, trials: Sequence[Status], reason: str, release: bool) -> None:
         records, live = self.target.records, [run for run in trials if run.live]
         for_each(live, lambda run: records.note(run.name, first_stands=True, cancelled=reason))
-        ids = self._job_ids(live).values()
+        ids = self._job_ids([run for run in trials if run.live or run.cause == UPSTREAM_FAILED]).values()
         self.target.jobs.stop(self._whole_arrays(ids), reason)  # a launcher may not stop their children
         self.target.jobs.stop(ids, reason)
-        names, marks = {run.name for run in trials}, {"released": "true"} if release else {}
+        names, marks = {run.name for run in live}, {"released": "true"} if release else {}
         ended = [run for run in self.target.runs() if run.name in names]
+        ended += (run for run in trials if not run.live)
         for_each(ended, lambda run: records.note(run.name, False, progress=final_progress(run), **marks))
 
     def clear(self, sweep: str) -> None:

@@ -18,12 +18,14 @@ from ...model.record import final_progress
 from ...model.spec import RunSpec, Status
 from ...runner.files import Json
 from ...runner.hosts.batch.host import CODE, run_keys
+from ...runner.hosts.batch.jobs import ENDED
 from ..base import RELEASED, Target, check_resubmission, readable
 from ..buckets import copied_metrics
 from ..capacity import Capacity
 from ..store import NO_RUN, Store
+from ..waiting import explained
 from . import requests
-from .jobs import ENDED, Jobs
+from .jobs import Jobs
 from .layout import BatchLayout
 from .records import Records
 from .status import status_of
@@ -118,9 +120,13 @@ class BatchTarget(Target):
         self.records.note(spec.name, first_stands=True, job=job_id, submitted=repr(time.time()))
 
     def observe(self, name: str) -> Status | None:
+        run = self._read(name)
+        return explained([run], self.sweeper.is_fed, self._read)[0] if run else None
+
+    def _read(self, name: str) -> Status | None:
         record = self.records.get(name)
         if record is None or not _may_be_live(record):
-            return self.sweeper.with_turns([status_of(record, None)])[0] if record else None
+            return status_of(record, None) if record else None
         job = self.jobs.describe([record["job"]]).get(record["job"])
         if job is None or job["status"] in ENDED:  # its runner may have written the result since
             record = self.records.get(name) or record
@@ -130,7 +136,7 @@ class BatchTarget(Target):
         records = [record for record in self.records.all() if scope in (None, record.get("scope"))]
         jobs = self.jobs.describe(record["job"] for record in records if _may_be_live(record))
         runs = readable(records, lambda record: status_of(record, jobs.get(record.get("job", ""))))
-        return self.sweeper.with_turns(runs)
+        return explained(runs, self.sweeper.is_fed, self._read)
 
     def gather(self, runs: Sequence[Status], what: str) -> dict[str, Any]:
         """From the bucket's copies, so it needs no helper job."""
@@ -167,7 +173,7 @@ class BatchTarget(Target):
         )
         ids = {job["jobId"] for job in listed} | {(self.records.get(name) or {}).get("job", "")} - {""}
         self.jobs.stop(ids, reason)
-        if ended := self.observe(name):
+        if ended := self.observe(name) if run.live else run:
             self.records.note(name, progress=final_progress(ended))
 
     def release(self, name: str) -> None:

@@ -43,11 +43,11 @@ def bootstrap_name(run: str) -> str:
 
 def rides_along(spec: RunSpec) -> bool:
     """Whether the code fits in the run's ConfigMap."""
-    return spec.code is not None and not spec.trial and spec.code.size <= INLINE_CODE_LIMIT
+    return spec.code is not None and not spec.group and spec.code.size <= INLINE_CODE_LIMIT
 
 
 def _labels(spec: RunSpec) -> dict[str, str]:
-    own = {kinds.RUN_LABEL: spec.name, kinds.SCOPE_LABEL: spec.scope, SWEEP_LABEL: spec.sweep}
+    own = {kinds.RUN_LABEL: spec.name, kinds.SCOPE_LABEL: spec.scope, SWEEP_LABEL: spec.group}
     return kinds.MANAGED | without_empty(own)
 
 
@@ -73,13 +73,13 @@ def runner_files(archive: Path | None = None) -> dict[str, str]:
 
 
 def shared_runner_name(sweep: str) -> str:
-    """A sweep's trials share a ConfigMap. Those added after an upgrade get another."""
+    """A group's runs share a ConfigMap. Those added after an upgrade get another."""
     return f"{sweep}-runner-{zlib.crc32(runner_zip()):08x}"
 
 
 def support(spec: RunSpec, archive: Path | None) -> list[tuple[Kind, Json]]:
     """What the pods need besides their runtime: the runner, and the rights that it uses."""
-    if spec.trial:
+    if spec.group:
         return _rights(spec)
     bootstrap = kinds.CONFIG_MAP.new(
         _metadata(spec, bootstrap_name(spec.name)),
@@ -91,12 +91,12 @@ def support(spec: RunSpec, archive: Path | None) -> list[tuple[Kind, Json]]:
 
 
 def _bootstrap_source(spec: RunSpec) -> Json:
-    if spec.trial is None:
+    if spec.group is None:
         return {"configMap": {"name": bootstrap_name(spec.name)}}
     own = {"name": record_name(spec.name), "items": [{"key": "spec", "path": "spec.json"}]}
     return {
         "projected": {
-            "sources": [{"configMap": {"name": shared_runner_name(spec.trial.sweep)}}, {"configMap": own}]
+            "sources": [{"configMap": {"name": shared_runner_name(spec.group)}}, {"configMap": own}]
         }
     }
 
@@ -144,6 +144,17 @@ def claim_volumes(claims: dict[str, str]) -> tuple[list[Json], list[Json]]:
     return volumes, [{"name": names[claim], "mountPath": f"/{place}"} for place, claim in claims.items()]
 
 
+def secret_volumes(pod: PodSpec) -> tuple[list[Json], list[Json]]:
+    names = list(enumerate([*pod.secrets, *pod.own_secrets]))
+    volumes = [
+        {"name": f"secret-{index}", "secret": {"secretName": name, "optional": name in pod.own_secrets}}
+        for index, name in names
+    ]
+    return volumes, [
+        {"name": f"secret-{index}", "mountPath": str(SECRETS / str(index))} for index, _ in names
+    ]
+
+
 def _volumes(spec: RunSpec) -> tuple[list[Json], list[Json]]:
     pod = pod_of(spec)
     volumes, mounts = claim_volumes(pod.claims)
@@ -155,10 +166,8 @@ def _volumes(spec: RunSpec) -> tuple[list[Json], list[Json]]:
     mount("shm", "/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": show_mebibytes(spec.shm)}})
     mount("work", WORK, {"emptyDir": {}})
     mount("bootstrap", BOOTSTRAP, _bootstrap_source(spec))
-    for index, name in enumerate([*pod.secrets, *pod.own_secrets]):
-        source = {"secretName": name, "optional": name in pod.own_secrets}
-        mount(f"secret-{index}", SECRETS / str(index), {"secret": source})
-    return volumes, mounts
+    secrets, their_mounts = secret_volumes(pod)
+    return [*volumes, *secrets], [*mounts, *their_mounts]
 
 
 def _same_zone(spec: RunSpec) -> Json:

@@ -22,7 +22,7 @@ IN_NAMESPACE: dict[Kind, tuple[str, ...]] = {
     kinds.CLAIM: READ,
     kinds.EVENT: READ,
     kinds.JOB_SET: READ,
-    # For a sweep's feeder.
+    # For a dispatcher.
     kinds.JOB: (*READ, "create", "delete"),
     kinds.SERVICE_ACCOUNT: (*READ, "create", "delete"),
     kinds.WORKLOAD: READ,

@@ -1,7 +1,8 @@
 """A run's state, from its record, its TrainJob and its pods. Pure."""
 
-from ...model.record import read_record, restarting
+from ...model.record import UNSUBMITTED, read_record, restarting
 from ...model.spec import Status
+from ...runner.dispatch.records import MOVING
 from ...runner.files import Json
 from ...runner.hosts.pod.host import JOB_DELETED
 from ...runner.hosts.pod.killed import OUT_OF_MEMORY
@@ -28,12 +29,14 @@ def _from_scheduler(
     data: Json, progress: Json, job: Json | None, pods: list[Json], evidence: Evidence
 ) -> Json:
     active = [pod for pod in pods if is_active(pod)]
+    if MOVING in data and "cancelled" not in data:
+        return UNSUBMITTED | {"cause": "fallback"}
     if "cancelled" in data or (job is None and ("submitted" in data or progress.get("attempts") or pods)):
         if active:
             return {"state": "running", "reason": "stopping"}
         return {"state": "cancelled", "reason": data.get("cancelled", JOB_DELETED)}
     if job is None:
-        return {"state": "queued", "reason": "not submitted yet; `pulumi up` submits it", "submitted": False}
+        return UNSUBMITTED
     if done := condition(job, "Complete"):
         return {
             "state": "succeeded",

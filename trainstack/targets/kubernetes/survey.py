@@ -228,9 +228,11 @@ class Survey:
         return {mount: claim for mount, claim in found.items() if claim}
 
     def check_runs(self, launches: Iterable[tuple[RunRequest, RunSpec]]) -> None:
-        """Of many trials, one stands for all that need the same."""
+        """Of many in a group, one stands for all that need the same."""
         alike = {
-            (pod_of(one[1]).to_json(), one[1].nodes, one[1].framework, one[1].id): one for one in launches
+            (pod_of(one).to_json(), one.nodes, one.framework, one.group or one.id): (request, one)
+            for request, spec in launches
+            for one in spec.on_each_choice().values()
         }
         if alike and not self.api.may("create", kinds.CRON_JOB):
             self.findings.warn(

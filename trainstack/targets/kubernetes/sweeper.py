@@ -1,15 +1,16 @@
-"""Sweeps on Kubernetes. A trial waits as a record alone, until one small Job makes its objects."""
+"""Groups of runs on Kubernetes. A run waits as a record alone, until one small Job makes its objects."""
 
 import time
 from collections.abc import Mapping, Sequence
 
 from ...errors import TrainstackError
 from ...model.spec import RunSpec, Status
+from ...runner.dispatch import feeder_name
+from ...runner.dispatch.records import launch_key
 from ...runner.files import Json
 from ...runner.hosts.pod.api import SWEEP_LABEL, record_name
-from ...runner.hosts.pod.trials import pack_objects
-from ..base import Sweeper
-from ..sweeper import SweepWork, feeder_name, for_each, is_waiting
+from ...runner.hosts.pod.board import OBJECTS, pack
+from ..sweeper import Sweeper, SweepWork, for_each, is_waiting
 from . import kinds, manifests, rights
 from .jobs import job_objects
 from .kinds import Kind
@@ -17,13 +18,13 @@ from .pods import condition
 from .runner_pod import runner_pod
 from .target import KubernetesTarget
 
-DEFAULT_PARALLEL = 100
 FEEDER_RIGHTS: dict[Kind, tuple[str, ...]] = {
     kinds.CONFIG_MAP: ("get", "list", "patch"),
-    kinds.TRAIN_JOB: ("get", "create"),
+    kinds.TRAIN_JOB: ("get", "create", "delete"),
+    kinds.JOB_SET: ("get",),
     kinds.RAY_JOB: ("get", "create", "delete"),
-    kinds.RUNTIME: ("create",),
-    kinds.POD: ("list",),  # to grant it to the trials
+    kinds.RUNTIME: ("get", "create", "delete"),
+    kinds.POD: ("list",),
     kinds.ROLE: ("create",),
     kinds.ROLE_BINDING: ("create",),
 }
@@ -31,10 +32,12 @@ FEEDER_RIGHTS: dict[Kind, tuple[str, ...]] = {
 
 def _record(spec: RunSpec, created: float) -> Json:
     record, namespace = manifests.record(spec), manifests.pod_of(spec).namespace
-    objects = [
-        (kind.path(namespace), body) for kind, body in (*manifests.support(spec, None), *job_objects(spec))
-    ]
-    record["data"] |= {"objects": pack_objects(objects), "created": f"{created:.6f}"}
+    for number, choice in spec.on_each_choice().items():
+        objects = (*manifests.support(choice, None), *job_objects(choice))
+        record["data"][launch_key(OBJECTS, number)] = pack(
+            [(kind.path(namespace), body) for kind, body in objects]
+        )
+    record["data"]["created"] = f"{created:.6f}"
     return record
 
 
@@ -42,20 +45,23 @@ def _metadata(name: str, sweep: str) -> Json:
     return {"name": name, "labels": {**kinds.MANAGED, SWEEP_LABEL: sweep}}
 
 
-def _feeder(work: SweepWork, trial: RunSpec) -> list[tuple[Kind, Json]]:
-    name, pod = feeder_name(work.sweep), manifests.pod_of(trial)
-    metadata = _metadata(name, work.sweep)
-    words = ["feed", str(work.parallel or DEFAULT_PARALLEL), "pod", work.sweep]
+def _feeder(work: SweepWork, plan: Json, run: RunSpec) -> list[tuple[Kind, Json]]:
+    name, pod = feeder_name(work.sweep), manifests.pod_of(run)
+    metadata, runner = _metadata(name, work.sweep), manifests.shared_runner_name(work.sweep)
+    with_files = bool(work.search or work.followed)
     template = runner_pod(
-        pod, "feeder", words, name, manifests.shared_runner_name(work.sweep), metadata["labels"]
+        pod, "feeder", ["feed", "pod", work.sweep], name, runner, metadata["labels"], with_files
     )
     return [
+        (kinds.CONFIG_MAP, kinds.CONFIG_MAP.new(metadata, data={"plan": pack(plan)})),
         *manifests.account(metadata, pod.namespace, rights.rules(FEEDER_RIGHTS)),
         (kinds.JOB, kinds.JOB.new(metadata, spec={"backoffLimit": 1000, "template": template})),
     ]
 
 
 class KubernetesSweeper(Sweeper[KubernetesTarget]):
+    default_parallel = 100
+
     def create(self, work: SweepWork, secrets: Mapping[str, str]) -> None:
         api, now = self.target.api, time.time()
         metadata = _metadata(manifests.shared_runner_name(work.sweep), work.sweep)
@@ -63,7 +69,7 @@ class KubernetesSweeper(Sweeper[KubernetesTarget]):
             kinds.CONFIG_MAP,
             kinds.CONFIG_MAP.new(metadata, immutable=True, binaryData=manifests.runner_files()),
         )
-        for spec in {manifests.pod_of(one).claims["checkpoints"]: one for one in work.new}.values():
+        for spec in {one.volume: one for one in work.new if work.archives}.values():
             with self.target.store(spec) as claim:
                 for archive in work.archives:
                     claim.keep_archive(archive)
@@ -72,15 +78,17 @@ class KubernetesSweeper(Sweeper[KubernetesTarget]):
         )
         self.target.check_starts(work.new)
 
-    def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
-        for kind, body in _feeder(work, live[-1].spec) if any(map(is_waiting, live)) else ():
-            if not self.target.api.create(kind, body) and kind == kinds.ROLE:  # perhaps an earlier release's
+    def start_feeder(
+        self, work: SweepWork, plan: Json, live: Sequence[Status], secrets: Mapping[str, str]
+    ) -> None:
+        for kind, body in _feeder(work, plan, live[-1].spec):
+            if not self.target.api.create(kind, body) and kind in (kinds.ROLE, kinds.CONFIG_MAP):
                 self.target.api.delete(kind, body["metadata"]["name"])
                 self.target.api.create(kind, body)
 
     def is_fed(self, sweep: str) -> bool:
         job = self.target.api.get(kinds.JOB, feeder_name(sweep))
-        return job is not None and not condition(job, "Failed")
+        return job is not None and not (condition(job, "Failed") or condition(job, "Complete"))
 
     def stop_feeder(self, sweep: str) -> None:
         if not self.target.exists:
@@ -103,7 +111,7 @@ class KubernetesSweeper(Sweeper[KubernetesTarget]):
         # The feeder may have got halfway with a few.
         begun = {
             item["metadata"]["name"]
-            for sweep in {run.spec.sweep for run in waiting}
+            for sweep in {run.spec.group for run in waiting}
             for kind in (kinds.RUNTIME, kinds.RAY_JOB)
             for item in api.find(kind, f"{SWEEP_LABEL}={sweep}")
         }

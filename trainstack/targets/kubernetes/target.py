@@ -17,6 +17,7 @@ from ...runner.hosts.pod.api import create_patiently, record_name
 from ..base import RELEASED, Target, check_resubmission, readable
 from ..capacity import Capacity
 from ..store import NO_RUN
+from ..waiting import explained
 from . import kinds, manifests, start_check
 from .diagnosis import Evidence
 from .jobs import job_objects
@@ -144,6 +145,10 @@ class KubernetesTarget(Target):
         return find
 
     def observe(self, name: str) -> Status | None:
+        run = self._read(name)
+        return explained([run], self.sweeper.is_fed, self._read)[0] if run else None
+
+    def _read(self, name: str) -> Status | None:
         # The record is read last, since a runner writes it before its pod ends.
         job, pods = self.api.get(kinds.TRAIN_JOB, name), self._pods(name)
         record = self.api.get(kinds.CONFIG_MAP, record_name(name))
@@ -154,7 +159,7 @@ class KubernetesTarget(Target):
             record = record if job else self.api.get(kinds.CONFIG_MAP, record_name(name)) or record
         elif job is None and "submitted" in record.get("data", {}):  # it may have come in between
             job = self.api.get(kinds.TRAIN_JOB, name)
-        return self.sweeper.with_turns([status_of(record, job, pods, self._evidence())])[0]
+        return status_of(record, job, pods, self._evidence())
 
     def _ray_job(self, name: str) -> Json | None:
         job = self.api.get(kinds.RAY_JOB, name)
@@ -195,7 +200,7 @@ class KubernetesTarget(Target):
                 return self._from_bootstrap(name, jobs[name], pods[name])
             return status_of(records[name], jobs.get(name), pods[name], evidence)
 
-        return self.sweeper.with_turns(readable({*records, *jobs}, read))
+        return explained(readable({*records, *jobs}, read), self.sweeper.is_fed, self._read)
 
     def store(self, spec: RunSpec) -> "contextlib.closing[ClaimStore]":
         from .claim import ClaimStore

@@ -6,7 +6,7 @@ from ..base import Target
 
 TRAITS = Traits(
     this_machine=True,
-    ignored=("spot", "priority", "serviceAccount", "claims"),
+    ignored=("spot", "fallback", "priority", "serviceAccount", "claims"),
     poll=0.2,
     files_poll=1,
     advice={

@@ -1,4 +1,4 @@
-"""Sweeps on this machine. A detached feeder starts the trials."""
+"""Groups of runs on this machine. A detached dispatcher starts them."""
 
 import contextlib
 import os
@@ -12,30 +12,35 @@ import psutil
 from ...bundle import runner_zip
 from ...model.spec import Status
 from ...runner import files, sharing
+from ...runner.dispatch.folders import PLAN
+from ...runner.files import Json
 from ...runner.hosts.local import start
-from ..base import Sweeper
-from ..sweeper import SweepWork, for_each, is_waiting
+from ..sweeper import Sweeper, SweepWork, for_each, is_waiting
 from . import processes
 from .target import LocalTarget
 
 
 class LocalSweeper(Sweeper[LocalTarget]):
+    default_parallel = os.cpu_count() or 1
+
     def _folder(self, sweep: str) -> Path:
         return self.target.home / "sweeps" / sweep
 
     def create(self, work: SweepWork, secrets: Mapping[str, str]) -> None:
         self.target.create(work.new, work.archives)
 
-    def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
+    def start_feeder(
+        self, work: SweepWork, plan: Json, live: Sequence[Status], secrets: Mapping[str, str]
+    ) -> None:
         folder = self._folder(work.sweep)
         sharing.shared_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
         sharing.require_own(folder)
         with start.locked(folder / "lock") as lock:
-            if lock is not None and any(map(is_waiting, live)):
-                files.write(folder / "trials.json", {"names": [run.name for run in live]})
+            if lock is not None:
+                files.write(folder / PLAN, plan)
                 (folder / "runner.pyz").write_bytes(runner_zip(compiled=True))
-                words = ["feed", str(work.parallel or os.cpu_count() or 1), "local", str(folder)]
+                words = ["feed", "local", str(folder)]
                 env = processes.launch_environment(secrets, any(run.spec.gpus for run in live))
                 start.detach(folder / "runner.pyz", words, lock, folder / "feeder.log", env)
 
@@ -69,4 +74,9 @@ class LocalSweeper(Sweeper[LocalTarget]):
         for_each(trials, stop_one)
 
     def clear(self, sweep: str) -> None:
-        shutil.rmtree(self._folder(sweep), ignore_errors=True)
+        """A search's study stays."""
+        folder = self._folder(sweep)
+        if (folder / "study.log").exists():
+            (folder / "runner.pyz").unlink(missing_ok=True)
+        else:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -16,12 +16,14 @@ from ...errors import TrainstackError, UnreachableError, UnreadableRecordError
 from ...model.spec import RunSpec, Status
 from ...model.stored import check_format
 from ...runner import LIVE, files, logs, sharing
+from ...runner.dispatch import group_of
 from ...runner.files import Json
 from ...runner.folder import RunFolder, create_folders, open_home
 from ...runner.hosts.local import cards, gpus, start
 from ..base import RELEASED, Target, attach, check_resubmission, missing_storage, readable
 from ..capacity import Capacity, Node
 from ..store import NO_RUN, HomeStore, Store, check_exit
+from ..waiting import explained
 from . import processes
 
 
@@ -83,7 +85,7 @@ class LocalTarget(Target):
 
     def observe(self, name: str) -> Status | None:
         run = self._read(name)
-        return self.sweeper.with_turns([run])[0] if run else None
+        return explained([run], self.sweeper.is_fed, self._read)[0] if run else None
 
     def _read(self, name: str) -> Status | None:
         folder = self.folder(name)
@@ -93,7 +95,7 @@ class LocalTarget(Target):
                 return None
             check_format(record["format"], str(folder.record))
             if record["state"] in LIVE:
-                record |= self._progress(folder, is_trial=bool(record["spec"].get("trial")))
+                record |= self._progress(folder, in_group=bool(group_of(record["spec"])))
             record |= {"checkpoint_dir": str(folder.checkpoints), "released": folder.released.exists()}
             return Status.from_record(record)
         except OSError as error:
@@ -106,7 +108,7 @@ class LocalTarget(Target):
             fix = "Restore it, or move the run's folder away."
             raise UnreadableRecordError(f"{folder.record} is damaged. {fix}") from None
 
-    def _progress(self, folder: RunFolder, is_trial: bool) -> Json:
+    def _progress(self, folder: RunFolder, in_group: bool) -> Json:
         """Holds the record of a run that had not ended against what is really running."""
         running = processes.has_runner(folder)  # first: a runner that ends now has left its verdict
         progress = folder.progress()
@@ -117,7 +119,7 @@ class LocalTarget(Target):
             return {**progress, "cause": "no-capacity", "reason": claim["reason"]}
         if running:
             return {**progress, "state": "starting"} if progress["state"] == "queued" else progress
-        if "reason" in claim and not is_trial:  # which the next update starts
+        if "reason" in claim and not in_group:  # which the next update starts
             reason = "its runner vanished while it waited for GPUs, as after a reboot"
             ended = gpus.claim_path(folder).stat().st_mtime
             return {**progress, "state": "lost", "reason": reason, "ended": ended}
@@ -136,9 +138,8 @@ class LocalTarget(Target):
         names = [name for name in names if self.folder(name).path.is_dir()]
         if scope:
             names = [name for name in names if not sharing.is_closed(self.folder(name).path)]
-        return self.sweeper.with_turns(
-            [run for run in readable(names, self._read) if scope in (None, run.spec.scope)]
-        )
+        found = [run for run in readable(names, self._read) if scope in (None, run.spec.scope)]
+        return explained(found, self.sweeper.is_fed, self._read)
 
     def store(self, spec: RunSpec) -> contextlib.nullcontext[Store]:
         return contextlib.nullcontext(LocalStore(self.folder(spec.name)))

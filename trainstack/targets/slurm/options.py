@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ...config.slurm import SlurmJob
 from ...model.spec import RunSpec
@@ -28,6 +28,7 @@ KNOWN = (
     *("account", "array", "chdir", "clusters", "constraint", "error", "export", "gres", "job-name"),
     *("nodes", "open-mode", "output", "partition", "qos", "signal", "time"),
 )
+FEEDER_KEEPS = ("account", "clusters", "partition", "qos", "reservation", "wckey")
 ALIASES = {"cluster": "clusters", "tasks-per-node": "ntasks-per-node"}
 
 
@@ -120,3 +121,13 @@ def as_arguments(options: Mapping[str, str]) -> tuple[str, ...]:
 
 def left_out(options: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(name for name, value in options.items() if not _is_set(value))
+
+
+def feeder_options(of_run: Sequence[str], partition: str | None) -> tuple[str, ...]:
+    """For a dispatcher: one CPU, charged as the run is. It asks for memory in the way that the run does."""
+    given = dict(option[2:].partition("=")[::2] for option in of_run)
+    own = {name: given[name] for name in FEEDER_KEEPS if name in given}
+    own |= {name: "1024M" for name in ("mem", "mem-per-cpu") if name in given}
+    own |= {"partition": partition} if partition else {}
+    own |= {"ntasks": "1", "time": "1440", "time-min": "10", "signal": "B:USR1@60", "requeue": FLAG}
+    return as_arguments(own | {"open-mode": "append", "export": "ALL"})

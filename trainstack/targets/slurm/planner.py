@@ -102,6 +102,18 @@ class SlurmPlanner(Planner):
             )
         return wanted.container
 
+    def _feeder(self, job: SlurmSpec, target: SlurmTarget | None) -> tuple[str, ...]:
+        partition = self.config.slurm.dispatcher_partition
+        feeder = options.feeder_options(job.options, partition)
+        if refusal := target and target.ask_once("refusal", options=feeder):
+            self.findings.add(
+                "slurm.dispatcherPartition",
+                partition,
+                f"sbatch refuses the dispatcher's job: {' '.join(refusal.splitlines())}",
+                f"name a partition that takes a job of one CPU. It asks for: {' '.join(feeder)}",
+            )
+        return feeder
+
     def place(
         self, request: RunRequest, profile: Profile, spec: RunSpec, to: Destination, connect: bool
     ) -> RunSpec:
@@ -135,6 +147,8 @@ class SlurmPlanner(Planner):
             once=once,
             omitted=options.left_out(job),
         )
+        if request.may_need_dispatcher:
+            slurm = slurm.replace(feeder=self._feeder(slurm, target if connect else None))
         if refusal := connect and target.ask_once("refusal", options=tuple(sbatch.arguments(slurm))):
             self.findings.add(
                 request.key("profile"),

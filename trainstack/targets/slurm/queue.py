@@ -25,6 +25,16 @@ def _merged(asked: Json, fresh: Json) -> Json:
     return asked | fresh | {"job": job}
 
 
+def _is_new(asked: Json | None, fresh: Json) -> bool:
+    """Whether Slurm has yet to be asked about it, or about a job that a dispatcher has made for it since."""
+    if asked is None:
+        return True
+    had_no_job = "progress" in asked and (asked.get("moving") or not asked.get("submitted"))
+    return bool(
+        had_no_job and "progress" in fresh and fresh["progress"]["state"] != asked["progress"]["state"]
+    )
+
+
 class SparedQueue:
     """Asks Slurm after ever longer pauses, and in between reads only the run folders."""
 
@@ -37,7 +47,7 @@ class SparedQueue:
         """`look` gives the login node's runs, and takes whether to ask Slurm."""
         if self._clock() < self._due:
             fresh = look(False)
-            if all(run["name"] in self._asked for run in fresh):
+            if not any(_is_new(self._asked.get(run["name"]), run) for run in fresh):
                 return [_merged(self._asked[run["name"]], run) for run in fresh]
         found = look(True)
         self._asked = {run["name"]: run for run in found}

@@ -1,7 +1,4 @@
-"""Renders a run's sbatch command and script. Pure.
-
-The options are arguments and not #SBATCH lines, so that sbatch parses no user's text.
-"""
+"""Renders a run's sbatch command and script. Pure."""
 
 from pathlib import Path
 
@@ -9,23 +6,18 @@ from ...errors import InvalidError
 from ...model.spec import RunSpec, SlurmSpec
 from ...model.units import show_seconds
 from ...runner.folder import RunFolder
+from ...runner.hosts.slurm import options
 from ...runner.hosts.slurm.squeue import batch_script
 from .options import shortest_stay
 
-ALWAYS = {"open-mode": "append", "export": "ALL"}
-
 
 def arguments(slurm: SlurmSpec) -> list[str]:
-    """The job's options, less those that say what it is called and where it runs."""
-    displaced = {*slurm.omitted, *(option[2:].partition("=")[0] for option in slurm.options)}
-    return [*(f"--{name}={value}" for name, value in ALWAYS.items() if name not in displaced), *slurm.options]
+    return options.arguments(slurm.to_data())
 
 
 def command(spec: RunSpec, folder: RunFolder) -> list[str]:
     assert spec.slurm
-    log = folder.runner_log.relative_to(folder.path)  # sbatch would expand a % in the folder's path
-    where = [f"--job-name={spec.name}", f"--chdir={folder.path}", f"--output={log}", f"--error={log}"]
-    return [*where, *arguments(spec.slurm)]
+    return options.command(spec.slurm.to_data(), folder)
 
 
 def script(spec: RunSpec, folder: RunFolder) -> str:
@@ -40,12 +32,12 @@ def folder_of(home: str, name: str) -> RunFolder:
 def outlasting(spec: RunSpec) -> str:
     """What happens if the run's time limit is past its job's, which only an admin can raise."""
     assert spec.slurm
-    options = dict(option[2:].partition("=")[::2] for option in spec.slurm.options)
-    minutes = int(options["time"]) if options.get("time", "").isdecimal() else None
+    given = dict(option[2:].partition("=")[::2] for option in spec.slurm.options)
+    minutes = int(given["time"]) if given.get("time", "").isdecimal() else None
     if minutes and spec.time_limit and spec.time_limit + shortest_stay(spec.grace) <= minutes * 60:
         return ""
     when = f"after {show_seconds(minutes * 60)}" if minutes else "at its own time limit"
-    if "USR1" not in options.get("signal", "") or "no-requeue" in options:
+    if "USR1" not in given.get("signal", "") or "no-requeue" in given:
         what = f"Slurm ends its job {when}, and its options keep it from being requeued"
         if minutes:
             raise InvalidError(what, "once it has ended, go on with run.resumeFrom.")

@@ -3,7 +3,7 @@
 import re
 
 from ...errors import UnreadableRecordError
-from ...model.record import restarting
+from ...model.record import DEPENDENCY, UNSUBMITTED, restarting
 from ...model.spec import Status
 from ...model.stored import check_format
 from ...runner import LIVE
@@ -64,13 +64,21 @@ def _from_slurm(run: Json) -> Json:
     progress: Json = run["progress"]
     if progress["state"] not in LIVE:
         return progress
+    follows = not progress["attempts"] and (run["record"]["spec"].get("wait") or {}).get("after")
+    if run.get("moving") and not run.get("cancel") and not run.get("hidden"):
+        return progress | UNSUBMITTED | {"cause": "fallback"}
     if run["job"] and run["job"]["state"] not in ENDED:
-        return progress | _waiting(run["job"], progress)
+        is_held = (
+            follows and run["job"]["state"] == "PENDING" and re.match("Dependency|None", run["job"]["reason"])
+        )
+        return progress | _waiting(run["job"], progress) | ({"cause": DEPENDENCY} if is_held else {})
     if run.get("hidden"):
         return progress | {"reason": "by its folder, as Slurm hides other users' jobs"}
     if not (run["submitted"] or progress["attempts"] or run["cancel"]):
-        return {"reason": "not submitted yet; `pulumi up` submits it", "submitted": False}
-    return progress | _ended(run, progress) | {"ended": run["last_seen"], "loads": []}
+        return progress | UNSUBMITTED
+    ending = _ended(run, progress) | {"ended": run["last_seen"], "loads": []}
+    is_dropped = follows and not run["cancel"] and ending["state"] == "cancelled"
+    return progress | ending | ({"cause": DEPENDENCY} if is_dropped else {})
 
 
 def status_of(run: Json, home: str) -> Status:

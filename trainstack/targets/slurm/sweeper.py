@@ -1,12 +1,20 @@
-"""Sweeps on Slurm: the trials that ask for the same resources are one job array."""
+"""Groups of runs on Slurm: those with the same resources and inputs are one job array, where that will do."""
 
+import base64
 from collections.abc import Mapping, Sequence
 
-from ...model.spec import SlurmSpec, Status
-from ..base import Sweeper
-from ..sweeper import SweepWork
-from . import sbatch
+from ...bundle import runner_zip
+from ...model.spec import RunSpec, SlurmSpec, Status
+from ...runner.files import Json
+from ...runner.hosts.slurm.squeue import clusters_in
+from ..sweeper import Sweeper, SweepWork
+from .options import feeder_options
 from .target import SlurmTarget, endings
+
+
+def _job_of(spec: RunSpec) -> SlurmSpec:
+    assert spec.slurm
+    return spec.slurm
 
 
 class SlurmSweeper(Sweeper[SlurmTarget]):
@@ -14,18 +22,36 @@ class SlurmSweeper(Sweeper[SlurmTarget]):
         if work.new:
             self.target.create(work.new, work.archives, secrets)
 
-    def start(self, work: SweepWork, live: Sequence[Status], secrets: Mapping[str, str]) -> None:
-        alike: dict[SlurmSpec, list[str]] = {}
+    def submit_all(self, work: SweepWork, live: Sequence[Status], inputs: Sequence[Status]) -> bool:
+        clusters = {clusters_in(_job_of(run.spec).options) for run in (*live, *inputs)}
+        if any(run.spec.waits.after for run in live) and (len(clusters) > 1 or "," in min(clusters)):
+            return False  # a job can wait for none on another cluster
+        alike: dict[tuple[SlurmSpec, tuple[str, ...]], list[str]] = {}
         for spec in self.target.prepared([run.spec for run in live if not run.submitted]):
-            if spec.slurm:
-                alike.setdefault(spec.slurm, []).append(spec.name)
+            alike.setdefault((_job_of(spec), tuple(spec.waits.runs_before)), []).append(spec.name)
         groups = [
-            {"names": alike[one], "options": sbatch.arguments(one), "python": one.python} for one in alike
+            {"names": names, "slurm": job.to_data(), "after": after, "trials": bool(live[0].spec.trial)}
+            for (job, after), names in alike.items()
         ]
-        under_way = [run.name for run in live if run.submitted]
+        under_way = [run.name for run in live if run.submitted and run.spec.trial]
         self.target.ask(
-            "submit_arrays", sweep=work.sweep, groups=groups, under_way=under_way, parallel=work.parallel
+            "submit_groups", sweep=work.sweep, groups=groups, under_way=under_way, parallel=work.parallel
         )
+        return True
+
+    def start_feeder(
+        self, work: SweepWork, plan: Json, live: Sequence[Status], secrets: Mapping[str, str]
+    ) -> None:
+        self.target.prepared([run.spec for run in live if not run.submitted])
+        job, runner = _job_of(live[-1].spec), base64.b64encode(runner_zip()).decode()
+        options = job.feeder or feeder_options(job.options, None)
+        self.target.ask("start_feeder", plan=plan, runner=runner, options=options, python=job.python)
+
+    def is_fed(self, sweep: str) -> bool:
+        return bool(self.target.ask("is_fed", group=sweep))
+
+    def stop_feeder(self, sweep: str) -> None:
+        self.target.ask("stop_feeder", group=sweep)
 
     def stop(self, trials: Sequence[Status], reason: str, release: bool) -> None:
         self.target.ask(

@@ -12,11 +12,13 @@ from typing import IO, Any
 from ...bundle import runner_zip
 from ...errors import TrainstackError
 from ...model.spec import RunSpec, Status
+from ...runner.dispatch import UPSTREAM_FAILED
 from ...runner.files import Json
 from ...runner.folder import RunFolder
 from ..base import RELEASED, Target, attach, check_resubmission, missing_storage, readable, without_pulumi
 from ..capacity import Capacity, Node, Pool
 from ..store import NO_RUN, HomeStore, check_exit
+from ..waiting import explained
 from . import sbatch
 from .link import Link
 from .options import gpus_in
@@ -36,7 +38,11 @@ class SlurmStore(HomeStore):
 def endings(runs: Iterable[Status]) -> Json:
     """What the login node needs to know to stop these runs."""
     listed = list(runs)
-    ended = {run.name: (run.state, run.reason) for run in listed if not run.live}
+    ended = {
+        run.name: (run.state, f"{run.cause}: {run.reason}" if run.cause == UPSTREAM_FAILED else run.reason)
+        for run in listed
+        if not run.live
+    }
     return {"endings": ended, "grace": max((run.spec.grace for run in listed), default=0)}
 
 
@@ -113,11 +119,21 @@ class SlurmTarget(Target):
 
         return self._spared.runs(look) if self._spared else look(True)
 
+    def _explained(self, found: list[Json]) -> list[Status]:
+        """The login node says of each run whether it has a dispatcher, and adds those that it follows."""
+        every = {run.name: run for run in readable(found, lambda run: status_of(run, self.location.home))}
+        fed = {every[run["name"]].spec.group for run in found if run.get("fed") and run["name"] in every}
+        return explained(list(every.values()), fed.__contains__, every.get)
+
     def observe(self, name: str) -> Status | None:
-        return next((status_of(run, self.location.home) for run in self._runs(name=name)), None)
+        found = self._runs(name=name)
+        if not found:
+            return None
+        status_of(found[0], self.location.home)  # which raises if its own record is damaged
+        return next(run for run in self._explained(found) if run.name == name)
 
     def runs(self, scope: str | None = None) -> list[Status]:
-        return readable(self._runs(scope=scope), lambda run: status_of(run, self.location.home))
+        return self._explained(self._runs(scope=scope))
 
     def store(self, spec: RunSpec) -> contextlib.nullcontext[SlurmStore]:
         return contextlib.nullcontext(SlurmStore(self.folder(spec.name), self.link))

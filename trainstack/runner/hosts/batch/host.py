@@ -43,7 +43,7 @@ def fetch_json(name: str) -> Json:
     return found
 
 
-def _secrets() -> dict[str, str]:
+def job_secrets() -> dict[str, str]:
     """The platform's secrets, then the stack's. Each set is one value, so a removed key breaks no job."""
     found = {}
     for name in sorted(name for name in os.environ if name.startswith("TRAINSTACK_SECRETS_")):
@@ -67,7 +67,7 @@ class BatchJob(Host):
             archive=work / f"{spec['code']['digest']}.tar.gz" if spec["code"] else None,
             data=Path("/data"),
             work=work,
-            secrets=_secrets(),
+            secrets=job_secrets(),
             mounts=tuple(f"/{name}" for name in MOUNTS),
             copies=True,
             needs_backstop=True,

@@ -11,10 +11,14 @@ from ..base import Host, home_host
 from . import gpus
 
 
+def local_host(folder: RunFolder, spec: Json, rank: int) -> Host:
+    names = filter(None, os.environ.get("TRAINSTACK_SECRETS", "").split(","))
+    return home_host(folder, spec, rank, "127.0.0.1", {name: os.environ[name] for name in names})
+
+
 def find_host(words: list[str]) -> tuple[Json, Host]:
     folder, rank = RunFolder(Path(words.pop(0))), int(words.pop(0))
     spec = folder.spec()
-    names = filter(None, os.environ.get("TRAINSTACK_SECRETS", "").split(","))
-    host = home_host(folder, spec, rank, "127.0.0.1", {name: os.environ[name] for name in names})
+    host = local_host(folder, spec, rank)
     host.env.update(gpus.variables(folder, spec, rank))
     return spec, host

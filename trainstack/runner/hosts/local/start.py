@@ -1,4 +1,4 @@
-"""Starts runs on this machine: one for the launcher, or a sweep's for its feeder."""
+"""Starts runs on this machine: one for the launcher, or a group's for its dispatcher."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The Kubernetes API from inside a pod, and a sweep's trials there."""
+"""The Kubernetes API from inside a pod."""
 
 from __future__ import annotations
 
@@ -21,6 +21,13 @@ BUSY_PAUSES = (0.3, 1.0, 1.0)  # few, since a runner that is being stopped has l
 
 def record_name(run: str) -> str:
     return f"{run}-record"
+
+
+def job_path(framework: str, namespace: str) -> str:
+    """Where the jobs of such runs are. `namespace` is like "namespaces/NAME"."""
+    if framework == "ray":
+        return f"/apis/ray.io/v1/{namespace}/rayjobs"
+    return f"/apis/trainer.kubeflow.org/v1alpha1/{namespace}/trainjobs"
 
 
 class RefusalError(OSError):
@@ -94,7 +101,7 @@ def has_ended(job: Json) -> bool:
 
 
 def create_patiently(create: Callable[[], object]) -> None:
-    """Creates one of a run's objects, for the launcher or a feeder.
+    """Creates one of a run's objects, for the launcher or a dispatcher.
 
     Trainer refuses a TrainJob until it has learnt of its runtime: a moment after that was made, and after
     the API server's restart a minute.

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import BinaryIO, Callable
 
 from ... import defaults
+from ...dispatch.records import MOVING
 from ...files import Json
 from ...folder import RunFolder
 from ..base import ARCHIVES, RUNS, Host, complain
 from . import killed, user
-from .api import RefusalError, call, record_name
+from .api import RefusalError, call, job_path, record_name
 
 BOOTSTRAP = Path("/trainstack/bootstrap")
 SECRETS = Path("/trainstack/secrets")
@@ -27,7 +28,7 @@ RESULT_TRIES = 4  # against an API server that refuses, or that this pod has nev
 OUTAGE_LIMIT = 1800.0
 
 
-def _mounted_secrets() -> dict[str, str]:
+def mounted_secrets() -> dict[str, str]:
     """The values of the mounted Secrets, each a numbered folder with a file for each key. Later ones win."""
     found = {}
     for folder in sorted(SECRETS.glob("*"), key=lambda path: int(path.name)):
@@ -52,16 +53,15 @@ class Pod(Host):
             archive=archive if spec["code"] else None,
             data=Path("/data"),
             work=WORK,
-            secrets=_mounted_secrets(),
+            secrets=mounted_secrets(),
             mounts=tuple(f"/{name}" for name in spec["pod"]["claims"]),
             copies=spec["pod"]["copies"],
         )
         namespace = f"namespaces/{spec['pod']['namespace']}"
         self._record = f"/api/v1/{namespace}/configmaps/{record_name(spec['name'])}"
         self._pods = f"/api/v1/{namespace}/pods"
-        self._job = f"/apis/trainer.kubeflow.org/v1alpha1/{namespace}/trainjobs/{spec['name']}"
+        self._job = f"{job_path(spec['framework'], namespace)}/{spec['name']}"
         if spec["framework"] == "ray":
-            self._job = f"/apis/ray.io/v1/{namespace}/rayjobs/{spec['name']}"
             self.any_rank, self.stays = self.rank > 0, True
             os.environ.pop("BASH_ENV", None)  # it is for KubeRay's init container
         os.environ.update(user.variables(WORK / "home"))
@@ -113,11 +113,12 @@ class Pod(Host):
     def cancelled(self) -> str | None:
         try:
             job = call("GET", self._job)
-            reason: str | None = (call("GET", self._record) or {}).get("data", {}).get("cancelled")
+            data: dict[str, str] = (call("GET", self._record) or {}).get("data", {})
         except OSError as error:
             complain(f"cannot ask the API server whether this run was cancelled: {error}")
             return None
-        return reason or (JOB_DELETED if job is None or job["metadata"].get("deletionTimestamp") else None)
+        is_deleted = (job is None or job["metadata"].get("deletionTimestamp")) and MOVING not in data
+        return data.get("cancelled") or (JOB_DELETED if is_deleted else None)
 
     def changed_limits(self) -> Json | None:
         found: Json | None = json.loads(

@@ -12,15 +12,11 @@ import time
 
 from ...durations import show_seconds
 from ...files import Json
-from .api import ACCOUNT, call, has_ended, items, record_name
+from .api import ACCOUNT, call, has_ended, items, job_path, record_name
 
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 CREATION_FAILURES = ("CreateContainerConfigError", "CreateContainerError")
 SETUP_FAILURES = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
-JOBS = {
-    "script": "/apis/trainer.kubeflow.org/v1alpha1/{}/trainjobs",
-    "ray": "/apis/ray.io/v1/{}/rayjobs",
-}
 
 
 def _seconds(stamp: str) -> float:
@@ -69,16 +65,18 @@ def _check(namespace: str, pod: Json) -> None:
             "exit_code": None,
         }
         call("PATCH", path, {"data": {"failed": json.dumps(ending)}}, timeout=30)
-        job = JOBS.get(spec["framework"], JOBS["script"]).format(namespace)
+        job = job_path(spec["framework"], namespace)
         call("DELETE", f"{job}/{name}?propagationPolicy=Background", timeout=30)
 
 
 def _has_live_runs(namespace: str, selector: str) -> bool:
-    """Records come first, since a job is made before its record says so. A trial that waits counts."""
+    """Records come first, since a job is made before its record says so. A run that waits counts."""
     records = items(f"/api/v1/{namespace}/configmaps", labelSelector=f"{selector},trainstack/record")
     if any(not {"submitted", "cancelled", "released"} & one["data"].keys() for one in records):
         return True
-    jobs = (job for path in JOBS.values() for job in items(path.format(namespace), labelSelector=selector))
+    jobs = (
+        job for one in ("script", "ray") for job in items(job_path(one, namespace), labelSelector=selector)
+    )
     return not all(map(has_ended, jobs))
 
 

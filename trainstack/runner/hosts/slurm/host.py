@@ -96,8 +96,12 @@ def _is_running() -> bool:
     return done.stdout.strip() == "RUNNING"
 
 
+def requeue_own_job() -> subprocess.CompletedProcess[str]:
+    return _ask_controller("scontrol", "requeue", _own_id())
+
+
 def _requeue(folder: RunFolder) -> None:
-    done = _ask_controller("scontrol", "requeue", _own_id())
+    done = requeue_own_job()
     if done.returncode > 0:
         folder.end("failed", f"it was interrupted, and Slurm would not requeue it: {done.stderr.strip()}")
 

@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from ... import LIVE, files, sharing
+from ...dispatch import SWEEP, group_of
 from ...files import Json
 from ...folder import RunFolder, create_folders, open_home
+from . import feeder
 from .squeue import (
     OUTAGE,
     JobKey,
     SlurmError,
-    batch_script,
-    chosen_cluster,
     clusters_in,
     find_jobs,
     lines,
@@ -51,13 +51,13 @@ class Login:
     def _folder(self, name: str) -> RunFolder:
         return RunFolder(self.home / "runs" / name)
 
-    def _own_folder(self, name: str) -> RunFolder:
+    def own_folder(self, name: str) -> RunFolder:
         """For running what is in it."""
         folder = self._folder(name)
         sharing.require_own(folder.path)
         return folder
 
-    def _submission(self, name: str) -> tuple[JobKey, Json]:
+    def submission(self, name: str) -> tuple[JobKey, Json]:
         """What to look for in the queue, and what sbatch answered, if that was written down."""
         folder = self._folder(name)
         place, task, noted = folder.path, "N/A", files.read(folder.job) or {}
@@ -74,8 +74,8 @@ class Login:
         clusters = clusters_in((spec.get("slurm") or {}).get("options", ()))
         return JobKey(place.name, str(place), user, clusters, task), noted
 
-    def _live_jobs(self, *names: str) -> list[Json]:
-        found = find_jobs({name: self._submission(name)[0] for name in names})
+    def live_jobs(self, *names: str) -> list[Json]:
+        found = find_jobs({name: self.submission(name)[0] for name in names})
         return [job for jobs in found.values() for job in live(jobs)]
 
     def _closed(self, name: str, error: PermissionError) -> Json:
@@ -99,6 +99,7 @@ class Login:
         folder = self._folder(run["name"])
         ours = live(jobs) or [job for job in jobs if job["id"].partition("_")[0] == noted.get("id")]
         details = {"job": ours[0] if ours else None, "submitted": bool(noted), "progress": folder.progress()}
+        details["moving"] = "left" in noted  # see board.SlurmBoard.withdraw
         if live(jobs):
             return {**run, **details}
         if not jobs and os.getuid() not in (0, key.user) and _is_private(noted.get("cluster", "")):
@@ -115,25 +116,45 @@ class Login:
             "last_seen": last_seen,
         }
 
+    def _with_inputs(self, name: str) -> list[str]:
+        names = {name: None}
+        pending = [name]
+        while pending:
+            with contextlib.suppress(PermissionError):
+                record = self._stored(pending.pop())["record"] or {}
+                wait = record.get("spec", {}).get("wait") if record.get("state") == "queued" else None
+                before = {one for key, one in (wait or {}).get("after", {}).items() if key != SWEEP}
+                pending += before - names.keys()
+                names.update(dict.fromkeys(before))
+        return list(names)
+
     def runs(self, name: str | None = None, scope: str | None = None, queue: bool = True) -> list[Json]:
-        """Without `queue`, Slurm is not asked, and a live run has only the progress in its folder."""
-        names = [name] if name else [one for one in files.names(self.home / "runs") if one[0] != "."]
+        """A run that is asked for by name comes first, and then those that it waits for.
+
+        Without `queue`, Slurm is not asked, and a live run has only the progress in its folder.
+        """
+        names = [] if name else [one for one in files.names(self.home / "runs") if one[0] != "."]
         found, noted = {}, {}
-        for one in names:
+        for one in self._with_inputs(name) if name else names:
             try:
                 run = self._stored(one)
                 if run["record"] is None or scope not in (None, run["record"].get("spec", {}).get("scope")):
                     continue
                 found[one] = run
                 if run["record"].get("state") in LIVE and queue:
-                    noted[one] = self._submission(one)
+                    noted[one] = self.submission(one)
                 elif run["record"].get("state") in LIVE:
                     run["progress"] = self._folder(one).progress()
             except PermissionError as error:
                 found[one] = self._closed(one, error)
-        for one, jobs in find_jobs({one: key for one, (key, _) in noted.items()}).items():
+        groups = {one: group_of(found[one]["record"].get("spec", {})) for one in noted}
+        feeders = {f"/{group}": feeder.job_key(self.home, group) for group in set(groups.values()) if group}
+        keys = {one: key for one, (key, _) in noted.items()}
+        jobs = find_jobs({**keys, **{group: key for group, key in feeders.items() if key}})
+        for one in noted:
             try:
-                found[one] = self._details(found[one], jobs, *noted[one])
+                found[one] = self._details(found[one], jobs[one], *noted[one])
+                found[one]["fed"] = bool(live(jobs.get(f"/{groups[one]}", [])))
             except PermissionError as error:
                 found[one] = self._closed(one, error)
         return [run for run in found.values() if not (scope and run.get("closed"))]
@@ -181,69 +202,42 @@ class Login:
         """Builds the runs' environments. Returns those that have failed at that, and so have ended."""
         from .packages import prepare
 
-        return prepare(list(map(self._own_folder, names)))
+        return prepare(list(map(self.own_folder, names)))
 
     def submit(self, name: str, options: list[str], script: str) -> None:
         """Submit a run's job, or adopt one whose id was never written down."""
-        folder = self._own_folder(name)
+        folder = self.own_folder(name)
         with open(folder.lock, "a", opener=files.closed) as lock:
             with contextlib.suppress(OSError):  # some cluster file systems have no locks
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            jobs = self._live_jobs(name)
-            if files.read(folder.job) or (folder.attempts() and not jobs):
+            jobs = self.live_jobs(name)
+            noted = self.submission(name)[1]
+            if "left" not in noted and (noted or (folder.attempts() and not jobs)):
                 return
             folder.runner_log.touch(0o644)  # Slurm would let the user's group write in it
             adopted = [{"id": job["id"], "user": os.getuid(), "cluster": job["cluster"]} for job in jobs]
             files.write(folder.job, adopted[0] if adopted else sbatch(options, script))
 
-    def submit_arrays(
+    def submit_groups(
         self, sweep: str, groups: list[Json], under_way: list[str], parallel: int | None
     ) -> None:
-        """Submit an array for each group of trials. To keep within `parallel`, the arrays take turns."""
-        earlier: dict[str, set[str]] = {}  # by cluster, as a job can wait for none on another
-        for job in self._live_jobs(*under_way):
-            earlier.setdefault(job["cluster"], set()).add(job["id"].partition("_")[0])
-        limited = parallel and len(under_way) + sum(len(group["names"]) for group in groups) > parallel
-        for cluster, array in ((name, one) for name, arrays in earlier.items() for one in arrays):
-            with contextlib.suppress(SlurmError):  # it complains of the tasks that have ended
-                throttle = f"ArrayTaskThrottle={parallel or 0}"
-                slurm("scontrol", "update", f"JobId={array}", throttle, clusters=cluster)
-        for group in groups:
-            names, cluster = group["names"], chosen_cluster(group["options"])
-            size = int(setting("MaxArraySize", cluster))
-            if not size:
-                raise SlurmError("job arrays are turned off there, and a sweep needs them")
-            for start in range(0, len(names), size):
-                options = [*group["options"], *([f"--clusters={cluster}"] if cluster else [])]
-                if limited and cluster in earlier:
-                    options.insert(0, f"--dependency=afterany:{':'.join(sorted(earlier[cluster]))}")
-                job = self._submit_array(
-                    sweep, names[start : start + size], options, group["python"], parallel
-                )
-                earlier[cluster] = {job["id"]}
+        from .groups import submit_groups
 
-    def _submit_array(
-        self, sweep: str, names: list[str], options: list[str], python: str, parallel: int | None
-    ) -> Json:
-        folders = list(map(self._own_folder, names))
-        array = sharing.shared_folder(self.home / "sweeps") / f"{sweep}-{os.urandom(3).hex()}"
-        sharing.require_room(array.parent)
-        array.mkdir(mode=0o755)
-        files.write(array / "trials.json", {"names": names})
-        files.write_bytes(array / "runner.pyz", folders[0].runner.read_bytes())
-        (array / "slurm.log").touch(0o644)
-        for index, folder in enumerate(folders):
-            files.write(folder.job, {"array": array.name, "index": index}, flush=False)
-        where = [f"--job-name={array.name}", f"--chdir={array}", "--output=slurm.log", "--error=slurm.log"]
-        where.append(f"--array=0-{len(names) - 1}" + (f"%{parallel}" if parallel else ""))
-        job = sbatch([*where, *options], batch_script(python, array / "runner.pyz", "task"))
-        files.write(array / "job.json", job)
-        return job
+        submit_groups(self, sweep, groups, under_way, parallel)
+
+    def start_feeder(self, plan: Json, runner: str, options: list[str], python: str) -> None:
+        feeder.start(self.home, plan, base64.b64decode(runner), options, python)
+
+    def is_fed(self, group: str) -> bool:
+        return bool(feeder.live_jobs(self.home, group))
+
+    def stop_feeder(self, group: str) -> None:
+        feeder.stop(self.home, group)
 
     def _await_end(self, names: list[str], grace: int) -> None:
         """Cancel the jobs that wait, and those that have not ended by themselves within their grace."""
         started = time.monotonic()
-        while jobs := self._live_jobs(*names):
+        while jobs := self.live_jobs(*names):
             waited = time.monotonic() - started
             if waited > grace + 310:
                 raise SlurmError(f"job {jobs[0]['id']} is still {jobs[0]['state']}. Try again")
@@ -278,12 +272,12 @@ class Login:
                 folder.released.touch(0o644)
 
     def set_limits(self, name: str, changes: Json) -> None:
-        files.write(self._own_folder(name).limits, changes)
+        files.write(self.own_folder(name).limits, changes)
 
     def job_id(self, name: str) -> str | None:
         """A run's live job as `NUMBER` or `NUMBER;CLUSTER`. srun does not take its place in an array."""
-        self._own_folder(name)
-        for job in self._live_jobs(name):
+        self.own_folder(name)
+        for job in self.live_jobs(name):
             number = slurm(
                 "squeue", "--noheader", f"--jobs={job['id']}", "--format=%A", clusters=job["cluster"]
             )
@@ -294,7 +288,7 @@ class Login:
         fields = {"name": "%N", "partition": "%P", "state": "%T", "gres": "%G"}
         listed = {"id": "%i", "state": "%T", "partition": "%P", "name": "%j", "nodes": "%N"}
         jobs = rows("squeue", "--array", fields=listed, clusters=clusters)
-        found = find_jobs({name: self._submission(name)[0] for name in running})
+        found = find_jobs({name: self.submission(name)[0] for name in running})
         ours = {(job["id"], job["name"]): name for name in found for job in live(found[name])}
         for job in jobs:
             job["run"] = ours.get((job["id"], job["name"]))
@@ -318,7 +312,7 @@ def answer() -> int:
         reply = {"result": getattr(Login(request["home"]), request["verb"])(**request["arguments"])}
     except sharing.SharingError as error:
         reply = {"refusal": str(error)}
-    except (SlurmError, OSError) as error:
+    except OSError as error:
         reply = {"error": str(error)}
     json.dump(reply, sys.stdout)
     return 0

@@ -44,7 +44,7 @@ SITE = re.compile(
 )
 
 
-class SlurmError(Exception):
+class SlurmError(OSError):
     pass
 
 

@@ -1,0 +1,108 @@
+"""A group's runs, as its dispatcher sees and changes them. Each host has a `board` module with one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..files import Json
+from ..folder import RunFolder
+from ..hosts.base import Host
+from . import split_reason
+
+WAITING = "waiting"  # it has no job
+UNPLACED = "unplaced"  # its job lacks a machine; only told apart from STARTED where it can fall back
+LEAVING = "leaving"  # its job is being withdrawn, for the next choice of `run.fallback`
+STARTED = "started"
+STOPPING = "stopping"
+UNENDED = (WAITING, UNPLACED, LEAVING, STARTED, STOPPING)
+# The fields of a spec that `extend` and an update can change beside it.
+CHANGEABLE = ("time_limit", "limited_by", "limits", "fingerprint")
+
+
+def choices_left(spec: Json) -> list[Json]:
+    wait = spec.get("wait") or {}
+    return list(wait.get("choices", ())[choice_number(spec) :])
+
+
+def choice_number(spec: Json) -> int:
+    """0 for the run's own profile, and from 1 those of `run.fallback`."""
+    return len((spec.get("wait") or {}).get("tried", ()))
+
+
+def with_wait(spec: Json, **changes: object) -> Json:
+    """A trial that waits only for its turn has no `wait` of its own."""
+    return {**spec, "wait": {**(spec.get("wait") or {"group": spec["trial"]["sweep"]}), **changes}}
+
+
+@dataclass
+class Entry:
+    spec: Json  # with its present limits
+    state: str  # one of UNENDED, or the state that the run has ended in
+    progress: Json
+    created: float
+    stored: Json  # what the board needs to act on this very version of the record
+
+    @property
+    def name(self) -> str:
+        return str(self.spec["name"])
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in UNENDED
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.state != WAITING and not self.has_ended
+
+    @property
+    def cause(self) -> str:
+        return str(self.progress.get("cause") or split_reason(self.progress.get("reason", ""))[0])
+
+
+class Board(ABC):
+    """Every verb may be repeated, and raises OSError if it has to be."""
+
+    poll: float  # seconds between two looks
+    runs: Path  # the folder of the run folders
+    plan: Json  # see targets.sweeper.dispatch_plan
+
+    def take_over(self) -> None:  # noqa: B027
+        """Return once no other dispatcher works on the group, where that can be told."""
+
+    def folder(self, name: str) -> RunFolder:
+        return RunFolder(self.runs / name)
+
+    @abstractmethod
+    def host(self, spec: Json) -> Host:
+        """The storage and secrets that this run has, as the dispatcher sees them."""
+
+    @abstractmethod
+    def own_folder(self) -> Path:
+        """The group's folder, which outlives the dispatcher."""
+
+    @abstractmethod
+    def read(self, names: Sequence[str]) -> dict[str, Entry]:
+        """Those that have a record, in the same order."""
+
+    def read_many(self, names: Sequence[str]) -> dict[str, Entry]:
+        """As `read`, for most of a stack's runs."""
+        return self.read(names)
+
+    @abstractmethod
+    def rewrite(self, entry: Entry, spec: Json) -> None:
+        """Replace the spec of a run that has no job, or whose job has been withdrawn. It then waits."""
+
+    @abstractmethod
+    def start(self, entry: Entry) -> None:
+        """Make the job of a run that waits."""
+
+    def withdraw(self, entry: Entry) -> bool:
+        """Take a run's job away without ending the run. True once nothing is left of the job."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def cancel(self, entry: Entry, reason: str) -> None:
+        """Give it the usual stop, and do not wait for that."""

@@ -1,0 +1,37 @@
+"""What the boards of `local` and Slurm share: a run's record is in its folder."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from .. import files
+from ..files import Json
+from .board import CHANGEABLE, Board, Entry
+
+PLAN = "plan.json"
+
+
+class FolderBoard(Board):
+    def __init__(self, folder: str) -> None:
+        self._own = Path(folder)
+        self.runs = self._own.parent.parent / "runs"
+        self.plan = files.read(self._own / PLAN) or {}
+
+    def own_folder(self) -> Path:
+        return self._own
+
+    def stored(self, name: str) -> Entry | None:
+        """The run by its folder alone. Unless it has ended, its state is the runner's word for it."""
+        folder = self.folder(name)
+        record = files.read(folder.record)
+        if record is None:
+            return None
+        progress = folder.progress()
+        spec = {**record["spec"], **progress.get("limits", {})}
+        return Entry(spec, progress["state"], progress, record["created"], record)
+
+    def rewrite(self, entry: Entry, spec: Json) -> None:
+        folder = self.folder(entry.name)
+        if "limits" in entry.progress:
+            files.write(folder.limits, {name: spec[name] for name in CHANGEABLE})
+        files.write(folder.record, {**entry.stored, "spec": spec})

@@ -1,0 +1,55 @@
+"""What the boards of Kubernetes and Batch share: a run's record is a few texts, by name."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from .. import LIVE, sharing
+from ..files import Json
+from ..hosts.base import MOUNTS, RUNS, Host
+from .board import CHANGEABLE, LEAVING, STOPPING, Board, Entry, choice_number
+
+MOVING = "moving"  # the number of the choice whose job was withdrawn, until the next has one
+
+
+def launch_key(kind: str, choice: int) -> str:
+    """The text of a record that holds what starts one of the run's choices."""
+    return f"{kind}{choice or ''}"
+
+
+def entry_of(data: Json, stored: Json) -> Entry:
+    """The run by its record alone. Its state is empty where only its job can tell."""
+    progress = {**json.loads(data.get("progress", "{}")), **json.loads(data.get("failed", "{}"))}
+    spec = {**json.loads(data["spec"]), **json.loads(data.get("limits", "{}"))}
+    state = progress.get("state", "queued")
+    if state in LIVE and "cancelled" in data:
+        state, progress = STOPPING, {**progress, "reason": data["cancelled"]}
+    elif state in LIVE:
+        state = LEAVING if data.get(MOVING) == str(choice_number(spec)) else ""
+    return Entry(spec, state, progress, float(data.get("created", 0)), {**stored, "limits": "limits" in data})
+
+
+def rewritten(entry: Entry, spec: Json) -> dict[str, str]:
+    """The texts to set. They are as compact as the launcher's, which looks for words in them."""
+    texts = {"spec": json.dumps(spec, separators=(",", ":"))}
+    if entry.stored["limits"]:
+        texts["limits"] = json.dumps({name: spec[name] for name in CHANGEABLE})
+    return texts
+
+
+class RecordBoard(Board):
+    runs = RUNS
+    secrets: dict[str, str]
+
+    def host(self, spec: Json) -> Host:
+        mounts = tuple(f"/{name}" for name in MOUNTS if os.path.ismount(f"/{name}"))
+        work = Path(tempfile.mkdtemp())
+        return Host(self.folder(spec["name"]), 0, "", None, Path("/data"), work, self.secrets, mounts=mounts)
+
+    def own_folder(self) -> Path:
+        folder: Path = sharing.claim_folder(RUNS.with_name("sweeps")) / self.plan["group"]
+        folder.mkdir(0o755, exist_ok=True)
+        return folder

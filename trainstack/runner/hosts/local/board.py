@@ -1,0 +1,57 @@
+"""A group's runs on this machine, for its dispatcher."""
+
+from __future__ import annotations
+
+import fcntl
+from collections.abc import Sequence
+
+from ... import LIVE
+from ...dispatch.board import STARTED, STOPPING, WAITING, Entry
+from ...dispatch.folders import FolderBoard
+from ...files import Json
+from ..base import Host
+from .host import local_host
+from .python import OwnPython
+from .start import is_locked, start
+
+
+class LocalBoard(FolderBoard):
+    poll = 0.2
+
+    def __init__(self, folder: str, lock: str) -> None:
+        super().__init__(folder)
+        self._lock = int(lock)
+        self._python = OwnPython()
+
+    def take_over(self) -> None:
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+
+    def host(self, spec: Json) -> Host:
+        return local_host(self.folder(spec["name"]), spec, 0)
+
+    def _entry(self, name: str) -> Entry | None:
+        folder = self.folder(name)
+        has_runner = is_locked(folder.lock)  # first: a runner that ends now has left its verdict
+        entry = self.stored(name)
+        if entry and entry.state in LIVE:
+            if has_runner:
+                entry.state = STOPPING if folder.cancel_reason() else STARTED
+            else:
+                entry.state = "lost" if entry.progress["attempts"] else WAITING
+        return entry
+
+    def read(self, names: Sequence[str]) -> dict[str, Entry]:
+        return {entry.name: entry for entry in map(self._entry, names) if entry}
+
+    def start(self, entry: Entry) -> None:
+        python, env = self._python.now()
+        start(self.folder(entry.name), env, python)
+
+    def cancel(self, entry: Entry, reason: str) -> None:
+        folder = self.folder(entry.name)
+        folder.ask_to_cancel(reason)
+        if not is_locked(folder.lock):
+            folder.end("cancelled", reason)
+
+
+BOARD = LocalBoard

@@ -1,0 +1,116 @@
+"""A group's runs on Slurm, for its dispatcher, which is a small job itself."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import re
+import signal
+import time
+from collections.abc import Sequence
+
+from ... import LIVE, files
+from ...dispatch.board import (
+    LEAVING,
+    STARTED,
+    STOPPING,
+    UNPLACED,
+    WAITING,
+    Entry,
+    choice_number,
+    choices_left,
+)
+from ...dispatch.folders import FolderBoard
+from ...files import Json
+from ..base import Host, home_host
+from . import options
+from .host import requeue_own_job
+from .login import Login
+from .squeue import batch_script, find_jobs, live, slurm
+
+ASK_EVERY = 30.0  # seconds between two questions to Slurm, unless a run is to fall back sooner
+
+
+class SlurmBoard(FolderBoard):
+    poll = 1.0
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder)
+        self._login = Login(str(self.runs.parent))
+        self._jobs: dict[str, list[Json] | None] = {}  # of the runs that have one; None until Slurm is asked
+        self._asked, self._pause = float("-inf"), ASK_EVERY
+        self._lock = (self.own_folder() / "lock").open("a")
+
+    def take_over(self) -> None:
+        os.environ.pop("SLURM_CLUSTERS", None)  # the login node's choice, which may not be this cluster
+        signal.signal(signal.SIGUSR1, lambda *_: requeue_own_job())  # before its time limit
+        with contextlib.suppress(OSError):  # without locks, `--dependency=singleton` must do
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+
+    def host(self, spec: Json) -> Host:
+        folder = self.folder(spec["name"])
+        return home_host(folder, spec, 0, "", files.read(folder.secrets) or {})
+
+    def _ask(self, names: Sequence[str]) -> None:
+        found = find_jobs({name: self._login.submission(name)[0] for name in names})
+        self._jobs.update({name: live(jobs) for name, jobs in found.items()})
+
+    def _state(self, entry: Entry) -> str:
+        noted, jobs = self._login.submission(entry.name)[1], self._jobs.get(entry.name)
+        reason = self.folder(entry.name).cancel_reason()
+        if reason:
+            entry.progress["reason"] = reason
+        if "left" in noted and not reason:
+            return LEAVING if noted["left"] == choice_number(entry.spec) else WAITING
+        if not noted or "left" in noted:
+            return "cancelled" if reason else WAITING
+        self._jobs.setdefault(entry.name, None)
+        if jobs == []:
+            return "cancelled" if reason or not entry.progress["attempts"] else "lost"
+        if reason:
+            return STOPPING
+        if choices_left(entry.spec):
+            self._pause = min(self._pause, max(2, entry.spec["wait"]["patience"] / 3))
+        pending = (job for job in jobs or () if job["state"] == "PENDING")
+        lacks_nodes = any(not re.search("Held|held|BeginTime|Dependency", job["reason"]) for job in pending)
+        return UNPLACED if lacks_nodes and entry.state != "running" else STARTED
+
+    def read(self, names: Sequence[str]) -> dict[str, Entry]:
+        """The folders are read after the queue, as they are written first."""
+        if self._jobs and time.monotonic() - self._asked > self._pause:
+            self._asked = time.monotonic()
+            self._ask(list(self._jobs))
+        found = {entry.name: entry for entry in map(self.stored, names) if entry}
+        for entry in found.values():
+            if entry.state in LIVE:
+                entry.state = self._state(entry)
+            if entry.has_ended:
+                self._jobs.pop(entry.name, None)
+        return found
+
+    def start(self, entry: Entry) -> None:
+        folder, job = self.folder(entry.name), entry.spec["slurm"]
+        self._jobs.pop(entry.name, None)
+        script = batch_script(job["python"], folder.runner, "sbatch")
+        self._login.submit(entry.name, options.command(job, folder), script)
+
+    def withdraw(self, entry: Entry) -> bool:
+        noted = self._login.submission(entry.name)[1]
+        files.write(self.folder(entry.name).job, {**noted, "left": choice_number(entry.spec)})
+        self._ask([entry.name])
+        jobs = self._jobs.pop(entry.name) or []
+        for job in (one for one in jobs if one["state"] != "COMPLETING"):
+            slurm("scancel", "--quiet", job["id"], clusters=job["cluster"])
+        return not jobs
+
+    def cancel(self, entry: Entry, reason: str) -> None:
+        """A runner sees the request in its folder, and so gives the script its whole grace."""
+        folder = self.folder(entry.name)
+        folder.ask_to_cancel(reason)
+        if entry.state == WAITING:
+            folder.end("cancelled", reason)
+            folder.secrets.unlink(missing_ok=True)
+
+
+BOARD = SlurmBoard

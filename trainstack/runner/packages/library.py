@@ -1,0 +1,41 @@
+"""A library for the runner's own use, in an environment apart from every run's."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from ..files import Json
+from ..hosts.base import Host
+from . import layer
+from .base import Base
+from .cache import built_once, name_for
+from .installer import Installer, InstallError
+from .provide import LAYOUT
+
+# Of a run's variables and secrets, those that say where packages come from.
+INSTALLERS_OWN = re.compile(r"PATH|(PIP|UV)_\w+|(?i:(https?|no)_proxy)|SSL_CERT_\w+|REQUESTS_CA_BUNDLE")
+
+
+def provide_library(requirement: str, host: Host, spec: Json) -> None:
+    """Install it once, from where this run's packages would come, and let this process import it."""
+    given = {**host.caches(), **spec["env"], **host.secrets}
+    settings = {name: value for name, value in given.items() if INSTALLERS_OWN.fullmatch(name)}
+    base = Base(across_machines=bool(spec["slurm"]))
+
+    def install(installer: Installer, source: Path, _: Path) -> None:
+        (source / "requirements.txt").write_text(f"{requirement}\n")
+        installer.install_requirements(source / "requirements.txt")
+
+    folder = host.environments() / name_for(LAYOUT, requirement, base.identity())
+    own = dict(os.environ)  # which the runs that this process starts may inherit
+    os.environ.update(settings)
+    try:
+        sys.path.insert(0, str(built_once(folder, layer.builder(base, None, ".", [], install)) / "site"))
+    except InstallError as error:
+        raise OSError(error) from None
+    finally:
+        os.environ.clear()
+        os.environ.update(own)

@@ -1,0 +1,44 @@
+"""The choices of `run.fallback`, each of which is resolved and checked as a run of its own would be."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..config.load import RunRequest
+from ..errors import Findings
+from ..model.spec import RunSpec
+from ..runner.files import Json
+
+ON_DEMAND = "on-demand"
+MAX_CHOICES = 8
+SHARED = ("fingerprint", "limits", "limited_by", "time_limit", "wait")  # whichever hardware the run gets
+
+
+def _requests(request: RunRequest, has_spot: bool, findings: Findings) -> list[RunRequest]:
+    """Each choice changes the one before it: its profile, or from spot to on demand."""
+    key, config, found = request.key("fallback"), request.config, []
+    if len(config.fallback) > MAX_CHOICES:
+        findings.add(key, ",".join(config.fallback), f"more than {MAX_CHOICES} choices", "list fewer.")
+        return []
+    for word in config.fallback:
+        if word == ON_DEMAND and not (config.spot and has_spot):
+            findings.warn(f"{key}: {ON_DEMAND} has no effect, as the run is not on spot.")
+        elif word == config.profile:
+            findings.add(key, word, "the run is on that profile by then", "remove it.")
+        else:
+            config = config.model_copy(update={"spot": False} if word == ON_DEMAND else {"profile": word})
+            found.append(replace(request, config=config, swept={**request.swept, "profile": key}))
+    return found
+
+
+def choices_for(
+    request: RunRequest,
+    first: RunSpec,
+    has_spot: bool,
+    resolve: Callable[[RunRequest], RunSpec | None],
+    findings: Findings,
+) -> tuple[Json, ...]:
+    """Each has the fields in which any of them differs from the first."""
+    own = first.to_data()
+    others = [spec.to_data() for spec in map(resolve, _requests(request, has_spot, findings)) if spec]
+    differing = {name for one in others for name in one if one[name] != own[name]}.difference(SHARED)
+    return tuple({name: one[name] for name in sorted({*differing, "profile", "spot"})} for one in others)

@@ -1,0 +1,161 @@
+"""Matches a stack's config with the runs that it holds: which stay, and what the new ones are called."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..code.selection import Selection
+from ..config.load import RunRequest
+from ..errors import Findings
+from ..model.identity import fingerprint, run_name
+from ..model.spec import RunSpec, Status
+from ..targets import Target, open_target
+from . import limits
+from .receipt import Receipt, RunReceipt
+from .resolve import resolve
+from .site import Site
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A run that the stack holds after the update."""
+
+    request: RunRequest
+    receipt: RunReceipt
+    spec: RunSpec | None  # None once a kept run's record has been deleted by hand
+    archive: Path | None = None
+    new: bool = False
+    to_submit: bool = False  # new, or left unsubmitted by an interrupted update
+    new_limits: bool = False  # it is live, and the spec has a timeout or budget that the run has yet to get
+
+
+@dataclass(frozen=True)
+class Held:
+    """A run that the stack holds before the update."""
+
+    receipt: RunReceipt
+    status: Status | None
+    target: Target
+    in_outputs: bool
+
+    @property
+    def live(self) -> bool:
+        return self.status is not None and self.status.live and self.status.submitted
+
+
+def held_runs(site: Site, runs: list[Status], earlier: Receipt | None) -> list[Held]:
+    """The stack's runs: the target knows those that a failed update missed, and the receipt deleted ones."""
+    held = {
+        run.name: Held(RunReceipt.of(run.spec), run, site.target, in_outputs=False)
+        for run in runs
+        if not (run.released or run.spec.is_direct or run.spec.trial)
+    }
+    if earlier:
+        target = site.target if earlier.location.same_place(site.location) else open_target(earlier.location)
+        for receipt in earlier.runs:
+            status = held[receipt.name].status if receipt.name in held else target.observe(receipt.name)
+            if status and status.spec.scope != site.scope:  # it was purged, and another stack has its name
+                status = None
+            # An update that changed its limits may have failed halfway, or have left the run out.
+            own = RunReceipt.of(status.spec) if status else receipt
+            if not (status and status.released):
+                held[receipt.name] = Held(own, status, target, in_outputs=True)
+    return list(held.values())
+
+
+def _keep(request: RunRequest, held: Held, site: Site, findings: Findings) -> Launch:
+    status = held.status
+    if status is None:
+        return Launch(request, held.receipt, None)
+    spec, selection = status.spec, Selection(request.config.include, request.config.ignore)
+    changes = [site.moved_on(spec.code, request.credentials, selection)] if spec.code else []
+    profile = site.library.get(spec.profile, "", Findings())
+    if profile and profile.digest != spec.profile_digest:
+        changes.append(f"profile {spec.profile} has changed")
+    if any(changes):
+        again = f"pulumi config set {request.key('attempt')} {request.config.attempt + 1} && pulumi up"
+        findings.warn(
+            f"{' and '.join(filter(None, changes))} since {spec.name} was launched. "
+            f"That run ({status.state}) stays as it is. To run it again: {again}"
+        )
+    return Launch(request, held.receipt, spec, to_submit=not status.submitted and not held.in_outputs)
+
+
+def _change_limits(request: RunRequest, run: Status, site: Site, findings: Findings) -> Launch:
+    spec = limits.with_limits(run, request, site.target, findings)
+    spec = spec.replace(fingerprint=fingerprint(request.identity()))
+    return Launch(request, RunReceipt.of(spec), spec, new_limits=True)
+
+
+def group_name(scope: str, follows_sweep: bool) -> str:
+    """Those that follow the sweep are a group apart, which is made after the sweep and removed before it."""
+    return f"{'following' if follows_sweep else 'waiting'}-{scope}"
+
+
+@dataclass
+class Matcher:
+    """Finds, for each request in turn, the run that the stack keeps for it, or else a new run's name."""
+
+    site: Site
+    held: list[Held]
+    consented: Collection[str]
+    forced: Collection[str]
+    sole_launch: str | None
+    many: bool  # whether one list of the target's runs is quicker than asking for each name
+    requests: list[RunRequest] = field(default_factory=list)
+    siblings: dict[str, str] = field(default_factory=dict)
+    launch_ids: dict[str, str] = field(default_factory=dict)  # see RunRequest.upstream
+    matches: dict[str, Held] = field(default_factory=dict)
+    extended: dict[str, Status] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._names = {one.receipt.name for one in self.held}
+        self._by_id: dict[str, list[Held]] = {}
+        for one in self.held:
+            self._by_id.setdefault(one.receipt.id, []).append(one)
+
+    def linked(self, request: RunRequest, follows_sweep: bool = False) -> RunRequest:
+        upstream = {one: self.launch_ids.get(one, "") for one in request.config.after}
+        group = request.group or group_name(self.site.scope, follows_sweep)
+        return replace(request, siblings=self.siblings, upstream=upstream, group=group)
+
+    def _is_taken(self, name: str) -> bool:
+        known = self.site.known_runs.get if self.many else self.site.target.observe
+        return name in self._names or known(name) is not None
+
+    def _match(self, request: RunRequest) -> Held | None:
+        own, wanted = self._by_id.get(request.id, []), fingerprint(request.identity())
+        here = [one for one in own if one.target is self.site.target]
+        same = [one for one in here if one.receipt.fingerprint == wanted and request.id not in self.forced]
+        if same or self.sole_launch not in (None, request.id):
+            return next(iter(same or own), None)
+        for one in (one for one in here if one.live and one.receipt.name not in self.consented):
+            if one.status and limits.differs_only_in_limits(one.status, request):
+                self.extended[request.id] = one.status
+                return one
+        return None
+
+    def add(self, request: RunRequest) -> None:
+        site, match = self.site, self._match(request)
+        if match:
+            self.matches[request.id], name = match, match.receipt.name
+        elif self.sole_launch in (None, request.id):
+            name = run_name(site.owner, site.stack, request.id, request.identity(), self._is_taken)
+        else:
+            return
+        self.siblings[request.id] = self.launch_ids[request.id] = name
+        self.requests.append(request)
+
+    def launches(self, findings: Findings) -> list[Launch]:
+        """For the requests that have been added since it was last called."""
+        site, found = self.site, []
+        requests, self.requests = self.requests, []
+        for request in requests:
+            name = self.siblings[request.id]
+            if request.id in self.extended:
+                found.append(_change_limits(request, self.extended[request.id], site, findings))
+            elif request.id in self.matches:
+                found.append(_keep(request, self.matches[request.id], site, findings))
+            elif resolved := resolve(request, name, site, findings, self.consented):
+                found.append(Launch(request, RunReceipt.of(resolved[0]), *resolved, new=True, to_submit=True))
+        return found

@@ -1,0 +1,61 @@
+"""Whether a sweep is a search, which a dispatcher steers, and what that is told."""
+
+from collections.abc import Sequence
+
+from ..config import search
+from ..config.load import RunRequest
+from ..config.models import StackConfig
+from ..config.sweep import axes_of
+from ..errors import Findings
+from ..model.spec import Status
+from ..runner.files import Json
+from .cost import spent
+from .script_keys import check_arguments
+
+DEFAULT_PARALLEL = 4
+
+
+def budget_of(config: StackConfig) -> tuple[str, float] | None:
+    """The lowest of the sweep's budgets, with its key."""
+    budgets = {"sweep.budget": config.sweep.budget, "run.budget": config.run.budget}
+    if config.run.budget is None:
+        budgets["defaults.budget"] = config.defaults.budget
+    given = [(budget, key) for key, budget in budgets.items() if budget is not None]
+    return min(given)[::-1] if given else None
+
+
+def is_steered(config: StackConfig) -> bool:
+    sweep = config.sweep
+    return bool(
+        sweep.search == "tpe"
+        or sweep.prune
+        or (sweep.search == "random" and (sweep.goal or budget_of(config)))
+    )
+
+
+def _space(base: RunRequest, config: StackConfig) -> Json:
+    return search.space_of(axes_of(config.sweep), base.drawn) if config.sweep.search == "tpe" else {}
+
+
+def check_values(base: RunRequest, config: StackConfig, findings: Findings) -> dict[str, str]:
+    """Checks what `tpe` may choose. Returns the runs that those values name, by id."""
+    inputs: dict[str, str] = {}
+    for sample in search.samples(base, config.sweep, _space(base, config), findings):
+        inputs |= check_arguments(sample.request, findings)
+    return inputs
+
+
+def settings_for(base: RunRequest, config: StackConfig, gone: Sequence[Status]) -> Json | None:
+    """For runner.dispatch.search. `gone` are the trials that the sweep has had and no longer has."""
+    if not is_steered(config):
+        return None
+    sweep, space, budget = config.sweep, _space(base, config), budget_of(config)
+    return {
+        "goal": sweep.goal,
+        "prune": sweep.prune,
+        "space": space,
+        "seed": sweep.seed,
+        "study": search.study_name(sweep, space),
+        "budget": budget[1] if budget else None,
+        "spent": sum(spent(run) or 0 for run in gone),
+    }
