@@ -56,6 +56,8 @@ def test_pipeline(stack):
     own = yaml.safe_load(stack.file.read_text())
     example = yaml.safe_load(adopt(stack.root, "pipeline", {"trials: 16": "trials: 7"}))
     example["config"]["trainstack:sweep"]["parallel"] = 2
+    if stack.target == "batch":  # whose dispatcher looks less often
+        example["config"]["trainstack:run"]["params"]["pause"] = "0.4"
     stack.file.write_text(yaml.safe_dump(own | {"config": own["config"] | example["config"]}))
     order = stack.up().partition("Will run in this order:")[2]
     assert 0 < order.index("prepare:") < order.index("sweep, after prepare:") < order.index("evaluate, after")

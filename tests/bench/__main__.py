@@ -10,11 +10,13 @@ from pathlib import Path
 TESTS = Path(__file__).resolve().parents[1]
 sys.path += [str(TESTS), str(TESTS.parent)]
 
+PARTS, IN_BED = ("local", "storage", "search"), ("cluster", "sweeps", "waiting")
+
 parser = argparse.ArgumentParser(prog="./bench")
 parser.add_argument("--rounds", type=int, default=7, help="how many times to take of each command")
-parser.add_argument("parts", nargs="*", metavar="local|storage|cluster|sweeps", default=["local", "cluster"])
+parser.add_argument("parts", nargs="*", metavar="|".join(PARTS + IN_BED), default=["local", "cluster"])
 options = parser.parse_args()
-if unknown := set(options.parts) - {"local", "storage", "cluster", "sweeps"}:
+if unknown := set(options.parts) - {*PARTS, *IN_BED}:
     parser.error(f"no part is named {unknown.pop()}")
 
 os.environ.update(
@@ -23,9 +25,7 @@ os.environ.update(
     PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="true",
     PULUMI_SKIP_UPDATE_CHECK="true",
 )
-in_bed = [
-    part for part in options.parts if part in ("cluster", "sweeps") and "TESTBED_STATE" not in os.environ
-]
+in_bed = [part for part in options.parts if part in IN_BED and "TESTBED_STATE" not in os.environ]
 for part in (part for part in options.parts if part not in in_bed):
     importlib.import_module(part).run(options.rounds)
 if in_bed:

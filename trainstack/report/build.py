@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import TrainstackError, suggest
 from ..model.spec import RunWarning, Status
+from ..runner.dispatch import PRUNED
 from ..runner.files import Json
 from ..runner.metrics import messages
 from ..runner.metrics.rows import flat
@@ -186,4 +187,6 @@ def build_report(
         at_best=at_best,
         asked=[*asked, *([goal.metric] if goal else [])],
         run_warnings={run.name: _warnings(run, gathered.get(run.name)) for run in runs},
+        pruned=[run.name for run in runs if run.cause == PRUNED],
+        ended_in_order=[run.name for run in sorted(runs, key=lambda run: run.ended or 0) if not run.live],
     )

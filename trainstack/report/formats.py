@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..model.units import show_seconds
+from ..runner.files import Json
 from .table import LOWER_IS_BETTER, Report
 
 UNITS = {"mean_gpu_use": "%", "peak_node_memory": "Mi"}
@@ -42,10 +43,9 @@ def as_csv(report: Report) -> str:
     return text.getvalue()
 
 
-def as_html(report: Report) -> str:
-    from plotly.offline import get_plotlyjs
-
-    content = {
+def for_drawing(report: Report) -> Json:
+    """What compare.js takes."""
+    return {
         "title": report.title,
         "columns": report.columns,
         "axes": report.labels,
@@ -57,15 +57,24 @@ def as_html(report: Report) -> str:
         "goal": report.goal and {"metric": report.goal.metric, "direction": report.goal.direction},
         "lowerIsBetter": LOWER_IS_BETTER.removeprefix("(?i)"),
         "warnings": report.warnings,
+        "swept": report.axes,
+        "pruned": report.pruned,
+        "endedInOrder": report.ended_in_order,
     }
+
+
+def as_html(report: Report) -> str:
+    from plotly.offline import get_plotlyjs
+
     here = Path(__file__).parent
     parts = {
-        "DATA": json.dumps(content).replace("<", "\\u003c"),
+        "DATA": json.dumps(for_drawing(report)).replace("<", "\\u003c"),
         "PLOTLY": get_plotlyjs(),
-        "SCRIPT": (here / "page.js").read_text(encoding="utf-8"),
+        "SCRIPT": (here / "compare.js").read_text(encoding="utf-8"),
+        "STYLE": (here / "page.css").read_text(encoding="utf-8"),
     }
     return re.sub(
-        r"/\*(DATA|PLOTLY|SCRIPT)\*/",
+        r"/\*(DATA|PLOTLY|SCRIPT|STYLE)\*/",
         lambda match: parts[match[1]],
         (here / "page.html").read_text(encoding="utf-8"),
     )

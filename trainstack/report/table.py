@@ -42,6 +42,8 @@ class Report:
     at_best: bool  # the goal's column has each run's best value, and not its last
     asked: list[str]  # the columns that were sorted or judged by
     run_warnings: dict[str, list[RunWarning]]
+    pruned: list[str]
+    ended_in_order: list[str]
 
     @property
     def labels(self) -> list[str]:

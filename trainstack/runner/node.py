@@ -28,6 +28,7 @@ from .watching.watcher import Watcher
 
 SETTLE = 0.5
 PUBLISH_EVERY = 5.0
+SEARCH_LOOKS = 5  # in that time
 PATIENCE = 30.0  # without a heartbeat for this long, a node has vanished
 GATHER_LIMIT = 1800.0  # how long a node holds its machine while others have none
 IN_STEP_LIMIT = 1.5  # how long a node that must stop its script waits for the others to know that too
@@ -210,7 +211,15 @@ class Node:
                     self.attempt.note_load(self.rank)
                 if self.rank == 0:
                     self._tell(self.reporter.save(self.lookout.names))
-            self.over.wait(PUBLISH_EVERY)
+            self._rest()
+
+    def _rest(self) -> None:
+        """A search's trial collects its metrics more often, so that it can be pruned in time."""
+        looks = SEARCH_LOOKS if (self.spec["trial"] or {}).get("steered") else 1
+        for _ in range(looks - 1):
+            if not self.over.wait(PUBLISH_EVERY / looks):
+                self.job.look()
+        self.over.wait(PUBLISH_EVERY / looks)
 
     def _tell(self, progress: Json) -> None:
         if self.notices and not self.over.is_set() and progress["state"] == "running":

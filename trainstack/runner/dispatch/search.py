@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .study import Study
 
 REQUIREMENT = "optuna>=4,<6"  # the newest that the driver's Python can have
+NEARLY_DONE = 0.75
 FIRST_TRIALS = 4  # by which it is told that a search is of no use
 
 
@@ -67,11 +68,11 @@ class Search:
         self._values.pop(entry.name, None)
 
     def _prune(self, study: Study, length: int, entry: Entry) -> str | None:
-        """A trial that is half done by the time that it is given up may as well finish."""
+        """A trial that is nearly done by the time that it is given up may as well finish."""
         assert self._goal
         values = self._goal_values(entry)
         count = study.report(entry, values)
-        if count is None or len(values) > length / 2:
+        if count is None or len(values) > NEARLY_DONE * length:
             return None
         return (
             f"{PRUNED}: its {self._goal.metric} was {values[count - 1]:.5g} after {count} of {length} "

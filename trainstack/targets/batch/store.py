@@ -17,9 +17,10 @@ from ...runner.folder import RunFolder
 from ...runner.hosts.base import MOUNTS, RUNS
 from ...runner.hosts.batch.helper import PART
 from ...runner.hosts.batch.host import CODE, SEGMENT, run_keys, segment_key
+from ...runner.hosts.batch.jobs import ENDED
 from ..store import Store, check_exit
 from . import requests
-from .jobs import ENDED, Jobs
+from .jobs import Jobs
 from .layout import BatchLayout
 
 ERRANDS = ".trainstack/errands/"

@@ -1,0 +1,98 @@
+"""The dispatcher's arithmetic, and its reading of a trial's metrics."""
+
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as some
+from support.runs import make_spec
+
+from trainstack.model.record import DEPENDENCY
+from trainstack.model.spec import Status, WaitSpec
+from trainstack.runner import RUNNER_SHARE, billing
+from trainstack.runner.dispatch import budget
+from trainstack.runner.dispatch.board import STARTED, WAITING, Entry
+from trainstack.runner.dispatch.fallback import next_choice
+from trainstack.runner.folder import RunFolder
+from trainstack.runner.hosts.slurm.options import depending
+from trainstack.runner.metrics.goal import Goal, Values
+from trainstack.targets.waiting import explained
+
+
+def attempts(*seconds):
+    return [{"started": 0, "ended": one} for one in seconds]
+
+
+@given(
+    some.integers(1, 5000),
+    some.integers(1, 6),
+    some.none() | some.integers(1, 400),
+    some.lists(some.integers(1, 600), min_size=1, max_size=30),
+)
+def test_no_search_spends_more_than_its_budget(dollars, parallel, timeout, lengths):
+    """Each trial wants its length, and one that is stopped takes all the time that it has to stop."""
+    spec = {"price_per_hour": 3600, "grace": 5, "time_limit": timeout}
+    runs = [Entry(spec | {"name": str(n)}, WAITING, {}, 0, {}) for n in range(len(lengths))]
+    while True:
+        live, waiting = ([one for one in runs if one.state == state] for state in (STARTED, WAITING))
+        places = min(parallel - len(live), len(waiting))
+        if places and (seconds := budget.time_for(waiting[0], runs, dollars, places)) is not None:
+            assert 0 < seconds <= (timeout or seconds)
+            waiting[0].spec, waiting[0].state = waiting[0].spec | {"time_limit": seconds}, STARTED
+        elif live:
+            wanted, limit = lengths[int(live[0].name)], live[0].spec["time_limit"]
+            live[0].state = "succeeded" if wanted <= limit else "timed-out"
+            live[0].progress = {"attempts": attempts(wanted if wanted <= limit else limit + 5 + RUNNER_SHARE)}
+        else:
+            break
+    spent = sum(billing.spent(one.spec, one.progress) for one in runs)
+    assert spent <= dollars
+    assert not waiting or dollars - spent < max(lengths) + 5 + RUNNER_SHARE + 1
+
+
+def test_what_is_left_of_a_budget_buys_time_at_the_next_price(tmp_path):
+    keys = {"command": "x", "profile": "gpus", "budget": 10, "fallback": "gpum,gpul"}
+    spec = make_spec(tmp_path, {"target": "batch"}, **keys)[0].to_data()
+    second = next_choice(spec, {"attempts": attempts(3600)})
+    third = next_choice(second, {"attempts": attempts(3600, 1800)})
+    used = attempts(3600, 1800, third["time_limit"] - 5400)
+    assert billing.spent(third, {"attempts": used[:2]}) == round(
+        spec["price_per_hour"] + second["price_per_hour"] / 2, 4
+    )
+    assert (third["profile"], billing.spent(third, {"attempts": used})) == (
+        "gpul",
+        pytest.approx(10, abs=0.01),
+    )
+
+
+def test_the_goal_is_followed_through_torn_lines_repeated_steps_and_other_sources(tmp_path):
+    folder = RunFolder(tmp_path)
+    values = Values(folder, Goal.parse("val/a:b:min"))
+    folder.collected.mkdir()
+    rows = [["csv", 0, 1, {"epoch": 0.5 * step, "val/a:b": step}] for step in (1, 2, 3, 2, 3, 4)]
+    (folder.collected / "node-0.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    assert values.read() == [1, 2, 3, 4]
+    folder.metrics.write_text('{"val": {"a:b": 7}}\n{"other": 1}\n{"val/a:b": Na')
+    assert values.read() == [7]
+    with folder.metrics.open("a") as file:
+        file.write("N}\n")
+    assert math.isnan(values.read()[1])
+
+
+def test_a_failure_reaches_the_end_of_a_long_chain_that_a_scheduler_holds(tmp_path):
+    spec = make_spec(tmp_path, command="x", name="run-0")[0]
+    runs = [Status(spec, "failed", 0, "")]
+    for number in range(1, 3000):
+        own = spec.replace(name=f"run-{number}", wait=WaitSpec("group", {"a": f"run-{number - 1}"}))
+        runs.append(Status(own, "queued", 0, "", cause=DEPENDENCY))
+    (last,) = explained(runs[-1:], bool, {run.name: run for run in runs}.get)
+    assert (last.cause, last.reason) == ("upstream-failed", "it follows run-2998, which was cancelled")
+
+
+def test_a_users_own_slurm_dependency_is_added_to_ours():
+    assert depending(["--mem=1", "--dependency=afterany:7"], ["afterok:8"]) == [
+        "--dependency=afterany:7,afterok:8",
+        "--kill-on-invalid-dep=yes",
+        "--mem=1",
+    ]
