@@ -10,7 +10,7 @@ from pathlib import Path
 TESTS = Path(__file__).resolve().parents[1]
 sys.path += [str(TESTS), str(TESTS.parent)]
 
-PARTS, IN_BED = ("local", "storage", "search"), ("cluster", "sweeps", "waiting")
+PARTS, IN_BED = ("local", "storage", "search", "dashboard"), ("cluster", "sweeps", "waiting")
 
 parser = argparse.ArgumentParser(prog="./bench")
 parser.add_argument("--rounds", type=int, default=7, help="how many times to take of each command")

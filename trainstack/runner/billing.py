@@ -14,13 +14,17 @@ def seconds_of(attempts: Sequence[Json], ended: float | None = None) -> float:
     return float(sum(max(0, one.get("ended", until) - one["started"]) for one in attempts))
 
 
+def price_of_attempt(price: float | None, tried: Sequence[Json], number: int) -> float | None:
+    """`tried` are the choices that the run has left, each with how many attempts there had been by then."""
+    return next((one["price_per_hour"] for one in tried if number <= one["attempts"]), price)
+
+
 def cost_of(
     price: float | None, tried: Sequence[Json], attempts: Sequence[Json], ended: float | None = None
 ) -> float | None:
-    """`tried` are the choices that the run has left, each with how many attempts there had been by then."""
     total = 0.0
     for number, attempt in enumerate(attempts, 1):
-        own = next((one["price_per_hour"] for one in tried if number <= one["attempts"]), price)
+        own = price_of_attempt(price, tried, number)
         if own is None:
             return None
         total += own * seconds_of([attempt], ended) / 3600

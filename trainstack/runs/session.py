@@ -167,9 +167,14 @@ class Session:
 
     def runs(self) -> list[Status]:
         runs = sorted((run for target in self.targets for run in target.runs()), key=lambda run: run.created)
-        if not runs and self.note and self.note.receipt.has_storage and not self.note.pending:
-            self.target.require_storage()
+        if not runs:
+            self.require_storage()
         return runs
+
+    def require_storage(self) -> None:
+        """Where no run is found, raise if that is because the stack's storage is not there."""
+        if self.note and self.note.receipt.has_storage and not self.note.pending:
+            self.target.require_storage()
 
     @cached_property
     def target(self) -> Target:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...errors import TrainstackError
-from ..options import EXIT_NO, NamedRun, Rank, Stack, complete_run, open_session
+from ..options import EXIT_NO, NamedRun, Rank, Stack, complete_run, open_client, open_session
 
 if TYPE_CHECKING:
     from ...model.spec import Status
@@ -41,6 +41,16 @@ def _find_live(session: "Session", text: str, rank: int) -> "Status":
         if len(live) != 1:
             raise
         return session.only(Selection(live), rank)
+
+
+def _require_extra(extra: str, *modules: str) -> None:
+    from importlib.util import find_spec
+
+    if not all(map(find_spec, modules)):
+        raise TrainstackError(
+            f"This needs the extra {extra}. Install it: pip install 'trainstack[{extra}]', "
+            f"or in a clone: pip install -e '.[{extra}]'"
+        )
 
 
 def _clean_up_on_signals() -> None:
@@ -106,13 +116,7 @@ def tensorboard(
     stack: Stack = None,
 ) -> None:
     """Serve TensorBoard on this machine's 127.0.0.1, for live or ended runs."""
-    import importlib.util
-
-    if not importlib.util.find_spec("tensorboard"):
-        raise TrainstackError(
-            "This needs the extra tensorboard. Install it: pip install 'trainstack[tensorboard]', "
-            "or in a clone: pip install -e '.[tensorboard]'"
-        )
+    _require_extra("tensorboard", "tensorboard")
     session = open_session(context, stack)
     chosen = {run.name: run for selection in session.select_all(runs or []) for run in selection.runs}
 
@@ -120,3 +124,26 @@ def tensorboard(
 
     _clean_up_on_signals()
     board.serve(session, list(chosen.values()), port)
+
+
+@commands.command()
+def ui(
+    context: typer.Context,
+    port: Annotated[
+        int,
+        typer.Option(min=0, max=LAST_PORT, metavar="N", help="By default any free one.", show_default=False),
+    ] = 0,
+    stack: Stack = None,
+) -> None:
+    """Serve a dashboard of the runs on this machine's 127.0.0.1, and print its address."""
+    _require_extra("ui", "starlette", "uvicorn")
+
+    from ...ui.server import serve
+    from ..terminal import say
+
+    def ready(url: str) -> None:
+        print(url, flush=True)
+        say("The dashboard is at that address until you press Ctrl-C. The address is its password.")
+
+    _clean_up_on_signals()
+    serve(open_client(context, stack), port, ready)

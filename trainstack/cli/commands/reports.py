@@ -1,7 +1,7 @@
 """`trainstack report`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -52,30 +52,21 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Compare runs: settings, hardware, cost and results."""
-    from ...report.build import build_report
-    from ...runs.results import goal_of
+    from ...report.collect import report_on
     from .. import report_output, terminal
 
     if at.strip().lower() not in ("", "last", "best"):
         raise TrainstackError(f"--at {at}: use last or best.")
-    at_best, session = at.strip().lower() == "best", open_session(context, stack)
+    at_best, session = {"best": True, "last": False}.get(at.strip().lower()), open_session(context, stack)
     if [one.lower() for one in runs or ()] == ["all"]:
         title, found = "runs", session.runs()
     else:
         selections = [session.select(text) for text in runs or [session.last_sweep()]]
         title = ", ".join(one.sweep or one.runs[0].name for one in selections)
         found = list({run.name: run for one in selections for run in one.runs}.values())
-    metrics: dict[str, Any] = {}
-    for target in session.targets:
-        started = [run for run in found if run.attempts and session.target_of(run) is target]
-        metrics |= target.gather(started, "curves" if html else "metrics")
-    if (
-        (goal := goal_of(session, found))
-        and not best
-        and any(goal.metric in one["min"] for one in metrics.values())
-    ):
-        best, at_best = ":".join(goal), at_best or not at
-    result = build_report(title, found, metrics, sort=sort, best=best, at_best=at_best, throughput=throughput)
+    result = report_on(
+        session, title, found, curves=bool(html), sort=sort, best=best, at_best=at_best, throughput=throughput
+    )
     for warning in result.warnings:
         terminal.say(f"warning: {warning}")
     report_output.write_files(result, session, csv, to_bucket, html)

@@ -1,0 +1,28 @@
+"""Run folders as runs on priced GPUs would have left them, which no test can rent."""
+
+import os
+import time
+
+from trainstack.runner import files
+from trainstack.runner.folder import RunFolder, new_record
+
+from .runs import make_spec
+
+
+def write_ended_runs(home, runs):
+    """Each run is a mapping with `name`, and perhaps `hours` that it ran, `ago` in hours, and fields of its spec."""
+    base = make_spec(home, command="python train.py")[0].to_data()
+    for run in runs:
+        own = dict(run)
+        ended = time.time() - 3600 * own.pop("ago", 0)
+        started, ending = ended - 3600 * own.pop("hours", 1), own.pop("ending", {"state": "succeeded"})
+        attempt = {"number": 1, "started": started, "ended": ended, "final": True, **ending}
+        record = new_record(base | own) | {
+            "created": started,
+            "ended": ended,
+            "attempts": [attempt],
+            **ending,
+        }
+        folder = RunFolder(home / "runs" / run["name"])
+        os.makedirs(folder.logs)
+        files.write(folder.record, record, flush=False)

@@ -1,0 +1,1 @@
+"""`trainstack ui`: a dashboard on this machine that only reads."""

@@ -1,0 +1,142 @@
+"""The first page: what is running, what needs a look, and what it costs. Pure."""
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, datetime, timedelta
+from statistics import mean
+
+from ..model.spec import FAILED, Status
+from ..runner import billing
+from ..runner.dispatch import PRUNED
+from ..runner.files import Json
+from ..runs.cost import spent
+from ..runs.health import health_of
+from ..runs.outcome import attention, has_succeeded, progress
+from .folding import Fold
+
+RECENT = 86400  # seconds for which an ended run can need a look
+DAYS = 14
+
+
+def commands(name: str, run: Status, stack: str | None) -> list[str]:
+    """What would kill or extend a live run, or kill the sweep of this name."""
+    flag = f" --stack {shlex.quote(stack)}" if stack else ""
+    limits = run.spec.limits
+    more = "--budget USD" if limits and limits.budget is not None else "--timeout TOTAL"
+    extend = [f"trainstack extend {name} {more}{flag}"] if limits and run.spec.time_limit else []
+    return [f"trainstack kill {name}{flag}", *extend] if run.live else []
+
+
+def _state(runs: Sequence[Status]) -> str:
+    states = {run.state for run in runs}
+    if len(runs) == 1:
+        return PRUNED if runs[0].cause == PRUNED else runs[0].state
+    if has_succeeded(runs):
+        return "succeeded"
+    return next((one for one in ("running", "starting", "queued", *FAILED) if one in states), "cancelled")
+
+
+def _gpu_use(runs: Sequence[Status]) -> float | None:
+    """Of those that are running, now; or else over their whole life."""
+    with_gpus = [run for run in runs if run.spec.gpus and run.health]
+    healths = [health_of(run) for run in [run for run in with_gpus if run.state == "running"] or with_gpus]
+    now = [use for health in healths for node in health["nodes"] for use in node["gpus"]]
+    uses = now or [health["mean_gpu_use"] for health in healths if health["mean_gpu_use"] is not None]
+    return mean(uses) if uses else None
+
+
+def _row(
+    kind: str, stages: Mapping[str, Sequence[Status]], every: Sequence[Status], stack: str | None
+) -> Json:
+    """`stages` has the runs that it shows, by their own name or their sweep's. `every` are all that it paid for."""
+    runs = [run for own in stages.values() for run in own]
+    live, costs = [run for run in runs if run.live], [spent(run) for run in every]
+    last = max(run.ended or run.created for run in runs)
+    marks = list(dict.fromkeys(word for run in runs for word in attention(run)))
+    first_live = next(((name, run) for name in stages for run in stages[name] if run.live), None)
+    detail = runs[0].reason if kind == "run" else progress(runs)
+    return {
+        "kind": kind,
+        "name": next(iter(stages)),
+        "state": _state(runs),
+        "detail": f"{len(stages)} stages: {detail}" if kind == "pipeline" else detail,
+        "live": bool(live),
+        "owner": runs[0].spec.owner,
+        "profile": ", ".join(dict.fromkeys(run.spec.profile for run in runs)),
+        "created": min(run.created for run in runs),
+        "last": last,
+        "marks": marks,
+        "needs_look": bool(marks) and (bool(live) or time.time() - last < RECENT),
+        "gpu_use": _gpu_use(runs),
+        "cost": None if None in costs else sum(filter(None, costs)),
+        "commands": commands(*first_live, stack) if first_live else [],
+        "axes": runs[0].spec.trial.axes if kind == "run" and runs[0].spec.trial else {},
+        "members": list(stages),
+    }
+
+
+def run_row(run: Status, stack: str | None) -> Json:
+    return _row("run", {run.name: [run]}, [run], stack)
+
+
+def fold_row(fold: Fold, stack: str | None) -> Json:
+    every = [run for stage in fold.every for run in stage.every]
+    return _row(fold.kind, {stage.name: stage.runs for stage in fold.stages}, every, stack)
+
+
+def rows(folds: Sequence[Fold], stack: str | None) -> list[Json]:
+    """Those that need a look come first, then the live ones, and the newest first among equals."""
+    found = (fold_row(one, stack) for one in folds)
+    return sorted(found, key=lambda one: (not one["needs_look"], not one["live"], -one["created"]))
+
+
+def matching(found: Sequence[Json], text: str, show: str) -> list[Json]:
+    """Each word of `text` must be in one of a row's texts. `show` is "live", "look" or anything for all."""
+
+    def matches(one: Json) -> bool:
+        axes = (f"{axis}={value}" for axis, value in one["axes"].items())
+        own = [*one["members"], one["kind"], one["state"], one["owner"], one["profile"], *one["marks"], *axes]
+        return all(word in " ".join(own).lower() for word in words)
+
+    words, flag = text.lower().split(), {"live": "live", "look": "needs_look"}.get(show)
+    return [one for one in found if (not flag or one[flag]) and (not words or matches(one))]
+
+
+def _by_day(run: Status, since: float) -> Iterator[tuple[date, float]]:
+    """What it cost on each of this machine's days."""
+    for number, attempt in enumerate(run.attempts, 1):
+        price = billing.price_of_attempt(run.spec.price_per_hour, run.spec.waits.tried, number)
+        start, end = max(since, attempt["started"]), attempt.get("ended") or run.ended or time.time()
+        while price and start < end:
+            day = date.fromtimestamp(start)
+            midnight = datetime.combine(day + timedelta(1), datetime.min.time()).timestamp()
+            yield day, price * (min(end, midnight) - start) / 3600
+            start = midnight
+
+
+def totals(runs: Sequence[Status], found: Sequence[Json]) -> Json:
+    days = [date.today() - timedelta(back) for back in range(DAYS)]
+    since = datetime.combine(days[-1], datetime.min.time()).timestamp()
+    owners: dict[str, dict[date, float]] = {}
+    sums: dict[str, float] = {}
+    for run in (one for one in runs if one.attempts and one.spec.dearest_price):
+        own = owners.setdefault(run.spec.owner, dict.fromkeys(days, 0.0))
+        sums[run.spec.owner] = sums.get(run.spec.owner, 0) + (spent(run) or 0)
+        for day, cost in _by_day(run, since):
+            own[day] = own.get(day, 0) + cost
+    states = Counter(run.state for run in runs)
+    return {
+        "runs": len(runs),
+        "running": states["running"],
+        "waiting": states["queued"] + states["starting"],
+        "need_look": sum(one["needs_look"] for one in found),
+        "per_hour": sum(run.spec.price_per_hour or 0 for run in runs if run.state == "running"),
+        "unpriced": sum(run.spec.price_per_hour is None for run in runs if run.attempts),
+        "days": [day.isoformat() for day in days],
+        "spend": [
+            {"owner": owner, "days": [owners[owner][day] for day in days], "total": sums[owner]}
+            for owner in sorted(owners, key=lambda owner: -sums[owner])
+        ],
+    }

@@ -1,0 +1,135 @@
+// One run's view.
+import { h, show } from "./dom.js";
+import { followLog } from "./log.js";
+import { address, ago, command, dollars, duration, empty, facts, heading, link, percent, section, table } from "./parts.js";
+import { ask, loadPlotly } from "./server.js";
+
+const MOST_CURVES = 12;
+
+const gibibytes = (used, limit) => (used === null ? "" : `${(used / 1024).toFixed(1)}${limit ? ` of ${(limit / 1024).toFixed(1)}` : ""} GiB`);
+const moment = (stamp) => (stamp ? new Date(stamp).toLocaleString() : "");
+
+function size(bytes) {
+  const power = Math.min(4, Math.floor(Math.log10(bytes || 1) / 3));
+  return `${+(bytes / 1000 ** power).toPrecision(3)} ${["bytes", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+function standing(run) {
+  const follows = Object.entries(run.after).map(([id, name]) => h("div", {}, link(id === "sweep" ? "pipeline" : "run", id === "sweep" ? run.name : name, name)));
+  return section("Where it stands",
+    facts([
+      ["Cause", run.cause],
+      ["Next step", run.next_step],
+      ["After", follows.length > 0 && follows],
+      ["Tried", run.tried.map((one) => `${one.profile}${one.spot ? " on spot" : ""}`).join(", ")],
+      ["Time", run.attempts > 0 && duration(run.seconds)],
+      ["Metrics", Object.entries(run.metrics).slice(0, 40).map(([name, value]) => `${name}=${typeof value === "object" ? JSON.stringify(value) : showValue("", value)}`).join("   ")],
+    ]),
+    run.warnings.map((one) => h("p", { class: "notice" }, `${one.kind}: ${one.text}`)),
+    run.last_lines.length > 0 && h("pre", {}, run.last_lines.join("\n")));
+}
+
+function health({ health: now, state }) {
+  const age = (seconds) => (seconds === null ? state === "running" && "none yet" : `${duration(seconds)} ago`);
+  const nodes = now.nodes.map((node) => [node.rank, node.cpu?.toFixed(1), gibibytes(node.memory, node.memory_limit), node.gpus.map(percent).join(" "), gibibytes(node.gpu_memory, node.gpu_memory_limit)]);
+  const known = facts([
+    ["Left", now.seconds_left !== null && duration(now.seconds_left) + (now.dollars_left === null ? "" : ` or ${dollars(now.dollars_left)}`)],
+    ["Last output", age(now.output_age)],
+    ["Last checkpoint", age(now.checkpoint_age)],
+    ["Mean GPU use", percent(now.mean_gpu_use)],
+    ["Spent on idle GPUs", now.idle_gpu_cost > 0 && dollars(now.idle_gpu_cost)],
+    ["Peak memory", gibibytes(now.peak_node_memory)],
+    ...now.stood.map((one) => ["Hung at", `${one.who.join(", ")}: ${one.place}`]),
+  ]);
+  return section("Health",
+    known.children.length ? known : empty("There are no samples."),
+    nodes.length > 0 && table("Nodes", ["Node", "CPUs", "Memory", "GPU use", "GPU memory"], nodes));
+}
+
+function attempts(run) {
+  const rows = run.history.map((one) => [one.number, one.state, moment(one.started), moment(one.ended), one.exit_code, one.reason]);
+  return section("Attempts", rows.length ? table("Attempts", ["", "State", "Started", "Ended", "Exit code", "Reason"], rows) : empty("It has not started."));
+}
+
+function fileList(found, route, path) {
+  const to = (where, text) => h("a", { href: address("run", route.name, { ...route.query, files: where || "." }) }, text);
+  const rows = found.entries.map((one) => {
+    const own = path ? `${path}/${one.name}` : one.name;
+    if (one.kind === "folder") return [to(own, `${one.name}/`), "", ""];
+    if (one.kind === "elsewhere") return [one.name, "a link out of the run's folder", ""];
+    return [h("a", { href: `api/download/${route.name}?${new URLSearchParams({ path: own })}`, download: true }, one.name), size(one.size), ago(one.changed)];
+  });
+  const parts = path.split("/").filter(Boolean);
+  return [
+    h("p", {}, to("", "Run folder"), parts.map((part, index) => [" / ", to(parts.slice(0, index + 1).join("/"), part)])),
+    rows.length ? table("Files", ["Name", "Size", "Changed"], rows, 1) : empty("There is nothing here."),
+    found.more > 0 && empty(`And ${found.more.toLocaleString("en")} more, which trainstack cp fetches.`),
+  ];
+}
+
+export function run() {
+  const own = (key, attributes = {}) => h("div", { "data-own": true, "data-key": key, ...attributes }, empty("Reading…"));
+  const place = (element) => (element.isConnected ? element.cloneNode() : element);
+  const [curves, files] = [own("curves"), own("files")];
+  const done = {}; // for each slow part, what it last showed of a run that has ended
+  let log;
+
+  async function once(part, key, isLive, fill) {
+    if (done[part] === key) return;
+    await fill();
+    done[part] = isLive ? undefined : key;
+  }
+
+  async function drawCurves(route) {
+    const all = (await ask(`curves/${route.name}`)).curves;
+    const names = Object.keys(all);
+    const drawn = [...new Set([...names.filter((name) => name === route.query.curve), ...names])].slice(0, MOST_CURVES);
+    if (names.length) await loadPlotly();
+    show(curves, [
+      !names.length && empty("It has logged no curve. A script's metrics file, TensorBoard files and run.metrics.pattern all give one."),
+      h("div", { class: "small" }, drawn.map((name) => h("div", { class: "chart", "data-own": true, "data-key": name }))),
+      names.length > MOST_CURVES && h("select", { name: "curve", "aria-label": "Another metric" }, names.map((name) => h("option", { value: name, selected: name === drawn[0] }, name))),
+    ]);
+    curves.querySelectorAll(".chart").forEach((chart, index) => {
+      const points = all[drawn[index]];
+      plot(chart, [{ x: points.map((one) => one[0]), y: points.map((one) => one[1]), mode: "lines", line: { color: colour("blue") } }], "step", drawn[index]);
+    });
+  }
+
+  async function listFiles(data, route) {
+    const path = (route.query.files ?? "").replace(/^\.$/, "");
+    if (!data.has_started) return show(files, [empty("It has not started.")]);
+    if (data.slow_files && !route.query.files) {
+      const href = address("run", route.name, { ...route.query, files: "." });
+      return show(files, [h("p", {}, h("a", { href }, "List its files"), ". That starts a small job, and can take minutes.")]);
+    }
+    const found = await ask(`files/${route.name}`, { path }).catch((error) => error);
+    show(files, found instanceof Error ? [...fileList({ entries: [] }, route, path).slice(0, 1), empty(found.message)] : fileList(found, route, path));
+    if (found.status === 503) throw found;
+  }
+
+  return {
+    render(data, route) {
+      const { run: status } = data;
+      const node = Math.min(Math.max(0, parseInt(route.query.node) || 0), status.nodes - 1);
+      if (log?.node !== node) log = followLog(route.name, node);
+      const nodes = Array.from({ length: status.nodes }, (_, rank) => h("option", { value: rank, selected: rank === node }, `Node ${rank}`));
+      const within = [status.sweep && link("sweep", status.sweep, "Its sweep"), " ", data.in_pipeline && link("pipeline", status.sweep ?? status.name, "Its pipeline")];
+      return [
+        heading(data.row, h("p", {}, within)),
+        h("div", { class: "columns", "data-key": "now" }, standing(status), health(status)),
+        section("Curves", place(curves)),
+        section("Log", status.nodes > 1 && h("select", { name: "node", "aria-label": "Node" }, nodes), log.place()),
+        h("div", { class: "columns", "data-key": "rest" },
+          section("Files", place(files), data.has_started && command(data.fetch)),
+          section("Settings", facts([...Object.entries(status.settings), ["commit", status.commit]]))),
+        attempts(status),
+      ];
+    },
+    fill: (data, route) => Promise.all([
+      log.read(data.row.live),
+      once("curves", route.query.curve ?? "", data.row.live, () => drawCurves(route)),
+      once("files", route.query.files ?? "", data.row.live && !data.slow_files, () => listFiles(data, route)),
+    ]),
+  };
+}
