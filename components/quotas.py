@@ -33,8 +33,9 @@ class Quotas(pulumi.ComponentResource):
                 core.ResourceQuota(
                     f"{name}.{layout.namespace}", metadata=metadata, spec={"hard": limits}, opts=child
                 )
-        for priority, level in first.priorities.items() if first.features.kueue else ():
-            declare(f"{name}.{priority}", quota.priority(priority, level, first.scope), child)
+        if first.features.kueue:
+            for priority, level in first.priorities.items():
+                declare(f"{name}.{priority}", quota.priority(priority, level, first.scope), child)
         self.register_outputs({})
 
     def _queues(self, name: str, layout: Layout, limits: quota.Quota, profile: str | None) -> None:
@@ -47,4 +48,5 @@ class Quotas(pulumi.ComponentResource):
             self._flavours[profile] = declare(name, quota.flavour(profile, labels, layout.scope), after())
         name = f"{name}.{layout.namespace}"
         cluster_queue, local_queue = quota.queues(layout.namespace, limits, profile, layout.scope)
-        declare(name, local_queue, after(declare(name, cluster_queue, after(self._flavours[profile]))))
+        declared = declare(name, cluster_queue, after(self._flavours[profile]))
+        declare(name, local_queue, after(declared))

@@ -25,9 +25,8 @@ TYPE = "trainstack:index:TrainJob"
 
 @dataclass(frozen=True)
 class TrainJobArgs:
-    run: (
-        RunConfig | DeferredRunConfig | Launch
-    )  # a Launch, where the program has planned all its runs together
+    # A Launch, where the program has planned all its runs together.
+    run: RunConfig | DeferredRunConfig | Launch
     site: Site
     secrets: Mapping[str, pulumi.Input[str]] = field(default_factory=dict, repr=False)  # on `local`
     after: Sequence[pulumi.Resource] = ()  # the platform
@@ -90,7 +89,8 @@ class TrainJob(pulumi.ComponentResource):
     def _declare(
         self, name: str, args: TrainJobArgs, run: RunConfig | Launch
     ) -> pulumi.Output[tuple[str, bool]]:
-        site, launch = args.site, run if isinstance(run, Launch) else _plan_alone(name, run, args.site)
+        site = args.site
+        launch = run if isinstance(run, Launch) else _plan_alone(name, run, site)
         order = pulumi.ResourceOptions(parent=self, depends_on=list(args.after))
         last: pulumi.CustomResource = RunHandle(name, launch, site, {} if site.offer else args.secrets, order)
         if (

@@ -35,12 +35,14 @@ def runner_zip(compiled: bool = False) -> bytes:
     package = Path(runner.__file__).parent
     sources = {path.relative_to(package.parent).as_posix(): path for path in sorted(package.rglob("*.py"))}
     members = {"__main__.py": MAIN} | {name: path.read_bytes() for name, path in sources.items()}
+    compression = zipfile.ZIP_STORED if compiled else zipfile.ZIP_DEFLATED
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in members.items():
-            archive.writestr(zipfile.ZipInfo(name), content, 0 if compiled else zipfile.ZIP_DEFLATED)
-        for name in sources if compiled else ():
-            archive.writestr(zipfile.ZipInfo(f"{name}c"), _bytecode(sources[name]))
+            archive.writestr(zipfile.ZipInfo(name), content, compression)
+        if compiled:
+            for name, path in sources.items():
+                archive.writestr(zipfile.ZipInfo(f"{name}c"), _bytecode(path))
     return buffer.getvalue()
 
 

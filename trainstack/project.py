@@ -63,7 +63,8 @@ class Project:
     def chosen(cls, folder: str | os.PathLike[str] | None = None) -> "Project | None":
         """The one in this folder or TRAINSTACK_PROJECT, or else the one around the current folder."""
         if given := folder or os.environ.get("TRAINSTACK_PROJECT"):
-            if project := cls.find(Path(given).expanduser()) if Path(given).expanduser().is_dir() else None:
+            start = Path(given).expanduser()
+            if start.is_dir() and (project := cls.find(start)):
                 return project
             raise TrainstackError(
                 f"{given} is no project: it has no Pulumi.yaml. `trainstack init DIR` makes one."
@@ -89,10 +90,8 @@ class Project:
         return ["pulumi", *args]
 
     def pulumi(self, *args: str) -> str:
-        command, env = (
-            self.pulumi_command("--non-interactive", *args),
-            {"PULUMI_SKIP_UPDATE_CHECK": "true", **os.environ},
-        )
+        command = self.pulumi_command("--non-interactive", *args)
+        env = {"PULUMI_SKIP_UPDATE_CHECK": "true", **os.environ}
         done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True)
         if done.returncode:
             raise TrainstackError(f"`pulumi {' '.join(args[:2])}` failed: {done.stderr.strip()}")

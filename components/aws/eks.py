@@ -221,10 +221,8 @@ class Eks(pulumi.ComponentResource):
 
     def _identity(self, args: EksArgs, cluster: eks.Cluster, layout: Layout) -> None:
         """A namespace's jobs reach its own part of the bucket."""
-        name, statements = (
-            f"job-{digest(layout.namespace)}",
-            policies.bucket_access(args.place, f"{layout.namespace}/"),
-        )
+        name = f"job-{digest(layout.namespace)}"
+        statements = policies.bucket_access(args.place, f"{layout.namespace}/")
         role = Role(name, RoleArgs(args.place, "pods.eks", statements, args.config.aws.policies), self._child)
         eks.PodIdentityAssociation(
             name,

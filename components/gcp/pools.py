@@ -27,9 +27,8 @@ def _pool(
 ) -> container.NodePool:
     """The autoscaler owns the count of nodes, so none is declared or compared."""
     settings: Any = node | {
-        "oauth_scopes": [
-            "https://www.googleapis.com/auth/cloud-platform"
-        ],  # the account's roles set the limit
+        # The widest scope, so that only the account's roles limit a node.
+        "oauth_scopes": ["https://www.googleapis.com/auth/cloud-platform"],
         "workload_metadata_config": {"mode": "GKE_METADATA"},
     }
     return container.NodePool(
@@ -56,11 +55,9 @@ def _hardware(profile: Profile, scope: str) -> dict[str, Any]:
     node["guest_accelerators"] = [
         {"type": machine.accelerator, "count": machine.gpus, "gpu_driver_installation_config": driver}
     ]
-    return node | (
-        {"ephemeral_storage_local_ssd_config": {"local_ssd_count": machine.local_ssds}}
-        if machine.local_ssds
-        else {}
-    )
+    if machine.local_ssds:
+        node["ephemeral_storage_local_ssd_config"] = {"local_ssd_count": machine.local_ssds}
+    return node
 
 
 def declare_pools(

@@ -59,10 +59,8 @@ def _network(account: "Account", settings: AwsConfig, eks: bool, findings: Findi
     if settings.subnets:
         filters = [{"Name": "subnet-id", "Values": list(settings.subnets)}]
         found = account.call("ec2.describe_subnets", Filters=filters)["Subnets"]
-        subnets, vpcs = (
-            {one["SubnetId"]: one["AvailabilityZone"] for one in found},
-            {one["VpcId"] for one in found},
-        )
+        subnets = {one["SubnetId"]: one["AvailabilityZone"] for one in found}
+        vpcs = {one["VpcId"] for one in found}
         key, zones = "aws.subnets", sorted(set(subnets.values()))
         for subnet in sorted(set(settings.subnets) - subnets.keys()):
             findings.add(key, subnet, f"no such subnet in {account.region}", "check the id and aws.region.")

@@ -24,7 +24,9 @@ def document(statements: Sequence[Json]) -> str:
 
 def trust(service: str, place: AwsPlace) -> str:
     statement: Json = {"Effect": "Allow", "Principal": {"Service": f"{service}.amazonaws.com"}}
-    statement["Action"] = ["sts:AssumeRole", *["sts:TagSession"] * (service in ("pods.eks", "eks"))]
+    statement["Action"] = ["sts:AssumeRole"]
+    if service in ("pods.eks", "eks"):
+        statement["Action"].append("sts:TagSession")
     if service == "pods.eks":
         statement["Condition"] = {"StringEquals": {"aws:RequestTag/eks-cluster-arn": place.cluster_arn}}
     if service == "ecs-tasks":

@@ -28,7 +28,8 @@ class Quota:
 
 
 def code_of(instance_type: str, spot: bool) -> str:
-    return CODES.get(re.split(r"[^a-z]", instance_type)[0], STANDARD)[spot]
+    on_demand, on_spot = CODES.get(re.split(r"[^a-z]", instance_type)[0], STANDARD)
+    return on_spot if spot else on_demand
 
 
 def read_quota(place: AwsPlace, code: str) -> Quota:

@@ -58,7 +58,8 @@ def _prepare_from(
 ) -> direct.Prepared:
     target, (loaded, request) = session.target, _request(session, wanted)
     given = loaded.config.runs[BOX_ID]
-    for name in sorted(given.model_fields_set & {*JOB_ONLY, "script"}):
+    if refused := given.model_fields_set & {*JOB_ONLY, "script"}:
+        name = min(refused)
         raise TrainstackError(
             f"--set {RunConfig.model_fields[name].alias or name}: with --from, the box has that from "
             f"{run.name}. Leave it out; in the box, `{PROGRAM}` takes further arguments."

@@ -15,12 +15,14 @@ from .views import say_warnings
 
 
 def changes() -> Show:
-    said = [""]
+    """Return a `Show` that prints a text only when it differs from the one before."""
+    last = ""
 
     def show(text: str, _: float) -> None:
-        if text and text != said[0]:
+        nonlocal last
+        if text and text != last:
             say(text)
-        said[0] = text
+        last = text
 
     return show
 

@@ -28,9 +28,8 @@ def dry_run() -> bool:
 
 def run_values(profile: str, repo: str, script: str, config: str, ref: str) -> dict[str, str]:
     folder = Path(os.path.expanduser(repo))
-    if repo and os.path.isdir(
-        folder
-    ):  # a stack's paths start at the project, and these at the shell's folder
+    # A stack's paths start at the project, and these at the shell's folder.
+    if repo and os.path.isdir(folder):
         repo = str(folder.resolve())
     name = "" if "@" in repo.rpartition("/")[2] else repo.rstrip("/").rpartition("/")[2].removesuffix(".git")
     values = {"profile": profile, "repo": repo, "script": script, "config": config, "ref": ref, "name": name}

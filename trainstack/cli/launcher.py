@@ -58,7 +58,8 @@ def _sibling(session: Session, namespace: str) -> Session:
         sibling.remove(
             [key for key in keys if re.match(r"(?i)(runs?|sweep)(\.|$)|kubernetes\.namespace$", key)]
         )
-        sibling.remove(["kubernetes.namespace"] * ("kubernetes" in keys), "--path")
+        if "kubernetes" in keys:
+            sibling.remove(["kubernetes.namespace"], "--path")
         sibling.set({"kubernetes.namespace": namespace, "owner": session.owner})
         if session.note and not session.config(Findings()).config.kubernetes.context:
             sibling.set({"kubernetes.context": session.note.receipt.location.context})
@@ -131,6 +132,7 @@ def rerun_failed(session: Session) -> bool:
         print(f"No trial of {sweep.name} has failed.")
         return True
     with _turn(file):
-        file.remove(["sweep.rerun"] * ("sweep" in file.keys()), "--path")  # noqa: SIM118
+        if "sweep" in file.keys():  # noqa: SIM118
+            file.remove(["sweep.rerun"], "--path")
         file.set({"sweep.rerun": str(sweep.settings.get("rerun", 0) + 1)})
         return file.up({})

@@ -116,5 +116,7 @@ def confirm(question: str, yes: bool) -> None:
     sys.stdout.flush()
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        print("\n" * (not sys.stdin.isatty()) + "Nothing was done. In a script, pass --yes.", file=sys.stderr)
+        if not sys.stdin.isatty():  # no typed Enter has ended the question's line
+            print(file=sys.stderr)
+        print("Nothing was done. In a script, pass --yes.", file=sys.stderr)
         raise typer.Exit(EXIT_NO)

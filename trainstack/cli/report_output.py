@@ -76,14 +76,12 @@ def print_report(report: Report) -> None:
         )
         room = shutil.get_terminal_size().columns + 2
         for column in (one for one in order if one in shown):
-            width = (
-                2 + min(30, max(map(len, [column, *cells[column]])))
-                if column != "name"
-                else 2 + max(map(len, cells[column]))
-            )
+            longest = max(map(len, cells[column]))
+            width = 2 + (longest if column == "name" else min(30, max(longest, len(column))))
             if width > room:
                 left_out.append(column)
-            room -= width * (width <= room)
+            else:
+                room -= width
     shown = [column for column in shown if column not in left_out]
     table(shown, list(zip(*(cells[column] for column in shown), strict=True)))
     if left_out:

@@ -65,7 +65,7 @@ def find_neurons(count: int) -> str:
     found = len(list(Path("/dev").glob("neuron[0-9]*")))
     if found < count:
         raise RuntimeError(f"it has {found} of its {count} Neuron devices")
-    return f"it has {count} Neuron device{'s' * (count > 1)}"
+    return f"it has {count} Neuron device{'s' if count > 1 else ''}"
 
 
 def reduce_as_rank(backend: str) -> None:

@@ -30,9 +30,8 @@ def stop(session: Session, runs: list[Status]) -> None:
     grace = max(run.spec.grace for run in runs)
     print(f"Stopping. A script has up to {grace}s to save a checkpoint.", file=sys.stderr)
     groups: dict[str, list[Status]] = {}
-    for run in sorted(
-        runs, key=lambda run: (not is_waiting(run), run.state == "running")
-    ):  # or they would start in the gaps
+    # Running ones go last, or the others would start in the places that they free.
+    for run in sorted(runs, key=lambda run: (not is_waiting(run), run.state == "running")):
         groups.setdefault(run.spec.sweep or run.name, []).append(run)
     with ThreadPoolExecutor(AT_ONCE) as pool:
         failures = list(filter(None, pool.map(stop_group, groups.values())))

@@ -44,7 +44,7 @@ def dollars(amount: float | None) -> str:
 def show_files(count: int, size: int) -> str:
     from rich.filesize import decimal
 
-    return f"{count} file{'s' * (count != 1)}, {decimal(size)}"
+    return f"{count} file{'' if count == 1 else 's'}, {decimal(size)}"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], spare: Sequence[str] = ()) -> None:

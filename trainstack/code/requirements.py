@@ -87,10 +87,9 @@ def _referred_to(contents: Contents, file: str, project: str) -> tuple[set[str],
         nested = dict.fromkeys(_within(folder, one) for one in NESTED_FILE.findall(text))
         lists += [one for one in nested if one not in lists]
         for path in (PATH_IN_TOML if is_definition else PATH_IN_TEXT).findall(text):
-            paths.add(
-                own if _within(project, path) == own else _within(folder, path)
-            )  # as --find-links has it
             paths.add(_within(project, path))
+            if _within(project, path) != own:
+                paths.add(_within(folder, path))  # as --find-links has it
     names = {*lists, *paths, *(name for path in paths - {own} for name in _under(contents, path))}
     if is_definition or own in paths:  # then its dependencies count, wherever its build reads them from
         definition = _definition(contents, project)

@@ -151,7 +151,8 @@ class _Flattener:
                 self.refuse((*key, *parts), None, "a key that is not valid Unicode", "write it in UTF-8.")
             else:
                 self.descend(key, kind, parts, value)
-            self.budget -= self.budget == before  # a group counts as the keys in it
+            if self.budget == before:  # a group counts as the keys in it
+                self.budget -= 1
 
     def descend(self, key: Key, kind: Any, parts: list[str], value: Any) -> None:
         for index, part in enumerate(parts):

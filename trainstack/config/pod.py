@@ -67,16 +67,17 @@ def _part(parent: Mapping[str, Any], name: str, kind: type) -> Any:
 
 
 def _leaves_alone(part: Mapping[str, Any], ours: Mapping[str, str]) -> None:
-    for name in sorted(part.keys() & ours.keys()):
+    if changed := part.keys() & ours.keys():
+        name = min(changed)
         raise InvalidError(f"it changes {name}, which trainstack decides", f"remove that, and {ours[name]}.")
 
 
 def _patch(patch: Mapping[str, Any]) -> Mapping[str, Any]:
     """Refuses what would break a run without a word. The API server checks the rest, at preview."""
     metadata, spec = _part(patch, "metadata", dict), _part(patch, "spec", dict)
-    for name in sorted((patch.keys() - {"metadata", "spec"}) | (metadata.keys() - {"labels", "annotations"})):
+    if misplaced := (patch.keys() - {"metadata", "spec"}) | (metadata.keys() - {"labels", "annotations"}):
         fix = "put it under spec, metadata.labels or metadata.annotations, as in a pod's manifest."
-        raise InvalidError(f"it cannot set {name} there", fix)
+        raise InvalidError(f"it cannot set {min(misplaced)} there", fix)
     for name in (*_part(metadata, "labels", dict), *_part(metadata, "annotations", dict)):
         _not_ours(name)
     _leaves_alone(spec, OUR_POD_FIELDS)

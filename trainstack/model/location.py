@@ -56,7 +56,8 @@ class AwsPlace(Stored, frozen=True):
         return self.arn("iam", f"role/{self.role(purpose)}")
 
     def arn(self, service: str, resource: str) -> str:
-        return f"arn:{self.partition}:{service}:{self.region * (service != 'iam')}:{self.account}:{resource}"
+        region = "" if service == "iam" else self.region
+        return f"arn:{self.partition}:{service}:{region}:{self.account}:{resource}"
 
 
 class GcpPlace(Stored, frozen=True):

@@ -184,7 +184,8 @@ def kill(
     if word in ("mine", "all"):
         victims = [one for one in session.runs() if one.live and (word == "all" or session.owns(one))]
         if not victims:
-            print(f"No live runs{f' of {session.owner}' * (word == 'mine')} in {session.place}.")
+            whose = f" of {session.owner}" if word == "mine" else ""
+            print(f"No live runs{whose} in {session.place}.")
             return
         views.print_runs(victims)
         confirm("Stop this run?" if len(victims) == 1 else f"Stop these {len(victims)} runs?", yes)

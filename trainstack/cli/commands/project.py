@@ -86,7 +86,8 @@ def doctor(
     elif smoke:
         from ..smoke import smoke_test
 
-        checks += (found := smoke_test(client, values, seconds, yes))
+        found = smoke_test(client, values, seconds, yes)
+        checks += found
         if not as_json:
             print_checks(found)
     if as_json:
@@ -122,7 +123,11 @@ def render(context: typer.Context, stack: Stack = None, as_json: AsJson = False)
     """Print what the stack's runs would submit."""
     from .. import render, terminal
 
-    (terminal.print_json if as_json else render.print_yaml)(render.render(open_session(context, stack)))
+    rendered = render.render(open_session(context, stack))
+    if as_json:
+        terminal.print_json(rendered)
+    else:
+        render.print_yaml(rendered)
 
 
 @commands.command()
