@@ -38,8 +38,12 @@ def managed(place: AwsPlace, name: str) -> str:
     return f"arn:{place.partition}:iam::aws:policy/{name}"
 
 
+def _bucket(place: AwsPlace) -> str:
+    return f"arn:{place.partition}:s3:::{place.bucket}"
+
+
 def bucket_access(place: AwsPlace, prefix: str = "") -> list[Json]:
-    bucket = f"arn:{place.partition}:s3:::{place.bucket}"
+    bucket = _bucket(place)
     only = {"StringLike": {"s3:prefix": f"{prefix}*"}} if prefix else {}
     return [
         allow("s3:ListBucket", bucket, **only),
@@ -48,7 +52,7 @@ def bucket_access(place: AwsPlace, prefix: str = "") -> list[Json]:
 
 
 def only_over_tls(place: AwsPlace) -> str:
-    bucket = f"arn:{place.partition}:s3:::{place.bucket}"
+    bucket = _bucket(place)
     statement = allow("s3:*", [bucket, f"{bucket}/*"], Bool={"aws:SecureTransport": "false"})
     return document([statement | {"Effect": "Deny", "Principal": "*"}])
 
@@ -165,7 +169,7 @@ def batch_feeder(place: AwsPlace) -> list[Json]:
         _terminating(place),
         allow("batch:DescribeJobs ListJobs", "*"),
         allow("dynamodb:GetItem UpdateItem", _table(place)),
-        allow("s3:GetObject", f"arn:{place.partition}:s3:::{place.bucket}/.trainstack/sweeps/*"),
+        allow("s3:GetObject", f"{_bucket(place)}/.trainstack/sweeps/*"),
     ]
 
 

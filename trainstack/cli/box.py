@@ -2,7 +2,7 @@
 
 import posixpath
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -39,18 +39,27 @@ class Wanted:
     copy: bool | None = None  # --copy or --no-copy
 
 
+def without_job(config: RunConfig, given: Set[str], blanked: Set[str]) -> RunConfig:
+    """Reset the `blanked` fields of a run that has no repo. `given` are those that the user has just set.
+
+    A setup from `defaults.*` may need a repo, so its failures are tolerated.
+    """
+    blank = RunConfig()
+    changes: dict[str, object] = {name: getattr(blank, name) for name in blanked - given}
+    if config.setup and "setup" not in given:
+        changes["setup"] = tolerant(config.setup)
+    return config.model_copy(update=changes)
+
+
 def _request(session: Session, wanted: Wanted) -> tuple[Loaded, RunRequest]:
     values = {**wanted.settings, "profile": wanted.profile, "command": WAIT}
     loaded = session.one_run(BOX_ID, values, decrypt=bool(wanted.source))
     (request,) = loaded.requests
-    given, blank = loaded.config.runs[BOX_ID].model_fields_set, RunConfig()
-    changes: dict[str, object] = {name: getattr(blank, name) for name in JOB_ONLY - given}
-    if request.config.setup and "setup" not in given:  # which may need a repo, and a box has none
-        changes["setup"] = tolerant(request.config.setup)
-    changes |= {"name": f"shell-{wanted.profile}", "framework": "script", "nodes": 1, "retries": 0}
-    if not (request.config.timeout or request.config.budget):
+    config = without_job(request.config, loaded.config.runs[BOX_ID].model_fields_set, JOB_ONLY)
+    changes = {"name": f"shell-{wanted.profile}", "framework": "script", "nodes": 1, "retries": 0}
+    if not (config.timeout or config.budget):
         changes["timeout"] = DEFAULT_TIMEOUT
-    return loaded, replace(request, config=request.config.model_copy(update=changes))
+    return loaded, replace(request, config=config.model_copy(update=changes))
 
 
 def _prepare_from(

@@ -10,7 +10,7 @@ from ..runner import written
 from ..runs.advice import where_else
 from ..runs.session import Session
 from ..targets.store import Store, in_data_folder
-from .terminal import say
+from .terminal import warn
 
 
 def _last_run(session: Session) -> Status | None:
@@ -44,6 +44,6 @@ def copy_out(session: Session, name: str | None, path: str, local: str, force: b
             raise TrainstackError(f"{run.name} has no files. {when}; see `trainstack status {run.name}`.")
         copy = store.fetch(path, local, force)
     if copy.is_dir() and not any(written.walk(copy, everything=True)):
-        say(f"warning: {path} has no files, so {copy} is empty.{where_else(run) if run else ''}")
+        warn(f"{path} has no files, so {copy} is empty.{where_else(run) if run else ''}")
     else:
         print(f"Copied to {copy}")

@@ -14,14 +14,13 @@ from ..hardware.profile import describe
 from ..model.spec import RunSpec, Status
 from ..model.traits import traits_of
 from ..model.units import show_seconds
-from ..runner.script.shell import tolerant
 from ..runs import direct, watch
 from ..runs.rentable import examine_quotas
 from ..runs.session import Session
 from ..targets import Target
 from ..targets.checks import Check, check
 from . import follow, smoke_job, smoke_report, terminal
-from .box import JOB_ONLY
+from .box import JOB_ONLY, without_job
 from .foreground import STOPS, watchdog
 from .options import confirm
 
@@ -47,13 +46,10 @@ def _prepare(session: Session, settings: Mapping[str, str], wait: int) -> direct
     values = {"profile": stacks_run.profile} if "profile" in stacks_run.model_fields_set else {}
     loaded = session.one_run(RUN_ID, {**values, **settings, **own, "retries": "0"})
     (request,) = loaded.requests
-    given, blank = loaded.config.runs[RUN_ID].model_fields_set, RunConfig()
+    given = loaded.config.runs[RUN_ID].model_fields_set
     if refused := sorted((given & FIXED) | (settings.keys() & own.keys())):
         raise TrainstackError(f"--set {refused[0]}: the smoke job has no use for that. Leave it out.")
-    changes: dict[str, object] = {name: getattr(blank, name) for name in FIXED}
-    if request.config.setup and "setup" not in given:  # which may need a repo, and this job has none
-        changes["setup"] = tolerant(request.config.setup)
-    request = replace(request, config=request.config.model_copy(update=changes))
+    request = replace(request, config=without_job(request.config, given, FIXED))
     job = direct.prepare(session, stack, loaded, request, terminal.warn)
     spec = job.spec
     counts = (spec.gpus, spec.job.neurons if spec.job else 0)

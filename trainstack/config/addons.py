@@ -1,12 +1,12 @@
 """The add-ons that a stack can install, and the keys that choose their charts."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from .fields import Document, Line, Word, key, one_of, shaped
 from .section import Section
 
-ADDONS = ("trainer", "karpenter", "nvidia", "kueue", "efa", "kuberay")
-Addon = Annotated[Literal["trainer", "karpenter", "nvidia", "kueue", "efa", "kuberay"], one_of(*ADDONS)]
+AddonName = Literal["trainer", "karpenter", "nvidia", "kueue", "efa", "kuberay"]
+Addon = Annotated[AddonName, one_of(*get_args(AddonName))]
 Repository = Annotated[
     str,
     shaped(

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import yamlfile
 from ..errors import InvalidError
-from .sources import Retyped, Secret, decode
+from .sources import Retyped, Secret, decode, is_secure
 
 MAX_BYTES = 32 << 10
 
@@ -18,7 +18,7 @@ def typed(value: Any, depth: int = 0) -> Any:
         raise InvalidError(f"nested more than {yamlfile.MAX_DEPTH} deep", "nest it less deeply.")
     if isinstance(value, Retyped):
         value = value.text
-    if isinstance(value, Secret) or (isinstance(value, dict) and list(value) == ["secure"]):
+    if isinstance(value, Secret) or is_secure(value):
         fix = "keep the secret in a Kubernetes Secret, and name that here."
         raise InvalidError("it holds a secret, which would be stored in plain text", fix)
     if isinstance(value, dict):

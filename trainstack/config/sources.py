@@ -71,12 +71,13 @@ def _file_settings(path: Path, project: str) -> dict[str, Any]:
     return _ours(config, project)
 
 
-def _is_secure(value: object) -> bool:
+def is_secure(value: object) -> bool:
+    """Whether the value is an encrypted one, as a stack's file holds it."""
     return isinstance(value, dict) and list(value) == ["secure"]
 
 
 def _mark(value: Any) -> Any:
-    if _is_secure(value):
+    if is_secure(value):
         return Secret(None)
     if isinstance(value, dict):
         return {key: _mark(inner) for key, inner in value.items()}
@@ -91,7 +92,7 @@ def _restore(value: Any, typed: Any, secret: bool) -> Any:
     """The engine says only that an object holds some secret. The file says which value it is."""
     if isinstance(value, bool):
         value = Unquoted(str(value).lower())
-    if _is_secure(typed):
+    if is_secure(typed):
         return Secret(value)
     if isinstance(typed, str):
         return typed if typed == value or value is None else Retyped(typed, str(value))
