@@ -22,7 +22,7 @@ from trainstack.config.load import load
 from trainstack.config.sources import Secret
 from trainstack.config.sweep import axes_of, expand
 from trainstack.errors import ConfigError, Findings, InvalidError
-from trainstack.hardware.profile import read_profile
+from trainstack.hardware.reader import read_profile
 from trainstack.hardware.schema import SYNONYMS, ProfileFile
 from trainstack.model import units
 from trainstack.runner import gather

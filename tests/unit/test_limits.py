@@ -13,7 +13,7 @@ from trainstack.config import fields, keys, lists, sweep
 from trainstack.config.load import MAX_SECRETS, load
 from trainstack.config.sources import Secret
 from trainstack.errors import ConfigError, Findings
-from trainstack.hardware.profile import read_profile
+from trainstack.hardware.reader import read_profile
 from trainstack.model import units
 from trainstack.model.record import new_record
 from trainstack.runner import metrics

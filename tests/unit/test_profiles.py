@@ -4,7 +4,7 @@ from support.runs import make_spec, try_spec
 from trainstack.errors import ConfigError, Findings
 from trainstack.hardware.instances import catalogue, estimated
 from trainstack.hardware.library import Library
-from trainstack.hardware.profile import read_profile
+from trainstack.hardware.reader import read_profile
 
 KARPENTER = {"target": "kubernetes", "kubernetes.clusterName": "c"}
 HYDRA = """\

@@ -7,7 +7,8 @@ from pathlib import Path
 from ..errors import ConfigError, Findings, InvalidError, suggest
 from ..project import shipped
 from .gke import on_gke
-from .profile import Profile, read_profile
+from .profile import Profile
+from .reader import read_profile
 from .region import Region
 
 
