@@ -1,17 +1,12 @@
-"""`trainstack run`: which code a command line means, and what becomes of the run when the command ends."""
+"""Launches a run directly, and follows it or stops it when the command ends."""
 
 import contextlib
-import os
-import shlex
 import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from ..api import Client, Run
-from ..code.git import Git
-from ..errors import TrainstackError
 from ..runs.estimates import describe_price
 from . import follow, terminal
 from .options import EXIT_INTERRUPTED, EXIT_NO
@@ -24,40 +19,6 @@ if not sys.stdin.read():
     import trainstack
     trainstack.Client(sys.argv[1] or None, sys.argv[2] or None).run(sys.argv[3]).kill()
 """
-
-
-def _code_around(script: str | None) -> dict[str, str]:
-    """The git repo around the current folder, or else that folder; and the script's path in it."""
-    git, here = Git(), Path.cwd()
-    top = git.ask("rev-parse", "--show-toplevel", cwd=here)
-    root = (
-        Path(top)
-        if top and (Path(top) == here or git.ask("check-ignore", "-q", ".", cwd=here) is None)
-        else here
-    )
-    if root != here:
-        terminal.say(f"It starts in {root}, the repo's root, and so do relative paths in its arguments.")
-    if script is None:
-        return {"repo": str(root)}
-    path = os.path.relpath(Path(script).absolute().parent.resolve() / Path(script).name, root)
-    if path.startswith("../"):
-        raise TrainstackError(
-            f"{script} is outside {root}, which is what gets packed. Run it from its own repo."
-        )
-    return {"repo": str(root), "script": path}
-
-
-def values_for(words: list[str], settings: Mapping[str, str]) -> dict[str, str]:
-    """With `--set repo=...`, SCRIPT is a path in that repo. With `--set command=...`, there is none."""
-    named = bool(settings.keys() & {"command", "script"})
-    if not (words or named):
-        raise TrainstackError("Give a script, like: trainstack run train.py --lr 0.1")
-    script, arguments = (None, words) if named else (words[0], words[1:])
-    values = ({"script": script} if script else {}) if "repo" in settings else _code_around(script)
-    values |= settings
-    if arguments:
-        values["args"] = f"{values.get('args', '')} {shlex.join(arguments)}".lstrip()
-    return values
 
 
 @contextlib.contextmanager

@@ -27,7 +27,8 @@ def run(
 
     Options come before SCRIPT. All that follows it is the script's own.
     """
-    from ..foreground import launch, values_for
+    from ..foreground import launch
+    from ..script_values import values_for
 
     values = values_for(words or [], run_settings(settings))
     raise typer.Exit(launch(open_client(context, stack), values, follow, kill_on_exit))
