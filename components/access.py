@@ -38,7 +38,10 @@ def _grant(
 
 
 class Access(pulumi.ComponentResource):
-    """Its provider needs `enable_config_map_mutable`, so that the ConfigMap is never missing."""
+    """The launchers' roles and bindings, and each namespace's published ConfigMap.
+
+    Its provider needs `enable_config_map_mutable`, so that the ConfigMap is never missing.
+    """
 
     def __init__(self, name: str, args: AccessArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("trainstack:index:Access", name, None, opts)

@@ -8,7 +8,7 @@ from trainstack.runner.files import Json
 
 
 def declare(name: str, manifest: Json, opts: pulumi.ResourceOptions) -> pulumi.CustomResource:
-    """The SDK's own CustomResource passes on `spec` alone, and some kinds keep their fields beside it."""
+    """Declare a manifest with all its fields. The SDK's own CustomResource would pass on only `spec`."""
     fields = {key: value for key, value in manifest.items() if key != "status" and value is not None}
     opts = opts.merge(pulumi.ResourceOptions(version=version("pulumi-kubernetes")))
     group = manifest["apiVersion"] if "/" in manifest["apiVersion"] else f"core/{manifest['apiVersion']}"

@@ -22,7 +22,7 @@ class DownloadCacheArgs:
 
 
 class DownloadCache(pulumi.ComponentResource):
-    """Its provider needs `enable_config_map_mutable`."""
+    """A caching proxy with its Service and NetworkPolicy. Its provider needs `enable_config_map_mutable`."""
 
     def __init__(
         self, name: str, args: DownloadCacheArgs, opts: pulumi.ResourceOptions | None = None

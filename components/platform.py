@@ -61,7 +61,7 @@ def _provider(
 
 
 def _taken_back(survey: Survey) -> dict[str, dict[str, Any]]:
-    """Declaring another access mode or class would replace a claim."""
+    """By mount, the spec fields that an existing claim must keep, since a change could replace it."""
     return {
         mount: {
             "accessModes": survey.claims[mount]["spec"]["accessModes"],
@@ -103,7 +103,7 @@ class Platform(pulumi.ComponentResource):
     def _storage(
         self, name: str, args: PlatformArgs, namespace: str, survey: Survey | None, *after: pulumi.Resource
     ) -> Storage:
-        """There is no survey before the cluster exists."""
+        """Declare a namespace's storage. `survey` is None until the cluster exists."""
         config = args.site.config
         with plain_errors():
             own = StorageArgs(

@@ -9,7 +9,10 @@ import pulumi
 
 
 def fetch_plugin(name: str) -> None:
-    """A project's env file stops Pulumi from fetching plugins, so that `local` needs none."""
+    """Install a provider's plugin, where the project's env file has turned Pulumi's own fetching off.
+
+    That file does so in order that `local` needs no plugin.
+    """
     if os.environ.get("TRAINSTACK_FETCH_PLUGINS") != "true" or shutil.which(f"pulumi-resource-{name}"):
         return
     command = ["pulumi", "plugin", "install", "resource", name, version(f"pulumi-{name}")]

@@ -11,14 +11,17 @@ from trainstack.project import Project
 
 
 def _reads_while_it_writes() -> bool:
-    """A file backend's state cannot be read while its metadata file is half written, so that must be off."""
+    """Whether the stack's state can safely be read while the engine is writing it.
+
+    A file backend needs `metadata=skip` for that, or its metadata file can be read half written.
+    """
     project = Project.find()
     url = project.backend_url if project and project.name == pulumi.get_project() else ""
     return bool(url) and (not url.startswith("file://") or "metadata=skip" in url)
 
 
 def main() -> None:
-    """What a stack launched is known only from its own outputs, so everything waits for those."""
+    """Run the program. It first reads the stack's last outputs, which say what it has launched."""
     start_up.spare_the_collector()
     stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
     # The provider's process takes as long to start as the rest of this program takes to load.

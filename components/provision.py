@@ -77,7 +77,10 @@ def provision(
     surveys: "Sequence[Survey] | None" = None,
     own: pulumi.ProviderResource | None = None,
 ) -> Provisioned:
-    """`surveys` and `own`, the dynamic provider, are for a program that has them already."""
+    """Declare the platform that a site needs, if any.
+
+    `surveys` and `own`, the dynamic provider, are for a program that has them already.
+    """
     cloud: AwsPlatform | Gke | None = AwsPlatform("aws", site) if isinstance(site.ground, Ground) else None
     if site.location.gcp and isinstance(site.ground, GcpGround):
         from .gcp import gke

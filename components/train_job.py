@@ -1,4 +1,4 @@
-"""One run: a Kubeflow TrainJob on Kubernetes, a Batch job, or a detached process on `local`."""
+"""One run: a TrainJob or RayJob on Kubernetes, a Batch or Slurm job, or a detached process on `local`."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -28,7 +28,7 @@ class TrainJobArgs:
     # A Launch, where the program has planned all its runs together.
     run: RunConfig | DeferredRunConfig | Launch
     site: Site
-    secrets: Mapping[str, pulumi.Input[str]] = field(default_factory=dict, repr=False)  # on `local`
+    secrets: Mapping[str, pulumi.Input[str]] = field(default_factory=dict, repr=False)  # on `local` and Slurm
     after: Sequence[pulumi.Resource] = ()  # the platform
 
 

@@ -31,7 +31,7 @@ def _bytecode(source: Path) -> bytes:
 
 @cache
 def runner_zip(compiled: bool = False) -> bytes:
-    """Python caches nothing from a zip file, so one for this same Python is better `compiled`."""
+    """The runner as a zip file. `compiled` adds bytecode for this Python, which caches none from a zip."""
     package = Path(runner.__file__).parent
     sources = {path.relative_to(package.parent).as_posix(): path for path in sorted(package.rglob("*.py"))}
     members = {"__main__.py": MAIN} | {name: path.read_bytes() for name, path in sources.items()}

@@ -122,5 +122,5 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """Teammates' text must not drive the terminal."""
+    """Replace control characters with spaces, so that teammates' text cannot drive the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)

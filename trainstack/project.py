@@ -73,7 +73,7 @@ class Project:
         return project if project and project._is_ours() else None
 
     def _is_ours(self) -> bool:
-        """A user's repo may be a Pulumi project for something else."""
+        """Whether this is a trainstack project. A user's repo may be a Pulumi project for something else."""
         program = self.root / "__main__.py"
         return (
             self.name == "trainstack"
@@ -82,7 +82,7 @@ class Project:
         )
 
     def pulumi_command(self, *args: str) -> list[str]:
-        """With the project's PATH and passphrase, so that no shell need have sourced them."""
+        """The command line for `pulumi`, which sources the project's PATH and passphrase if it has them."""
         if (self.private / "env").exists():
             return ["sh", "-c", '. "$0" && exec pulumi "$@"', str(self.private / "env"), *args]
         if not shutil.which("pulumi"):
@@ -99,7 +99,7 @@ class Project:
 
     @property
     def backend_url(self) -> str:
-        """Empty where it is whichever the user is logged in to."""
+        """The URL of the state's backend, or empty if that is whichever the user is logged in to."""
         return os.environ.get("PULUMI_BACKEND_URL") or self.backend or ""
 
     @property

@@ -5,6 +5,6 @@ import gc
 
 
 def spare_the_collector() -> None:
-    """Imports make many objects and little garbage, and none needs collecting at exit."""
+    """Collect garbage rarely, and not at exit. Imports make many objects and little garbage."""
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

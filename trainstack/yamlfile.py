@@ -116,7 +116,7 @@ def _settle(node: yaml.Node, is_key: bool) -> None:
 
 
 def _explain(error: yaml.MarkedYAMLError, data: bytes) -> InvalidError:
-    """The error's own text quotes the line, which may hold a secret."""
+    """Describe a syntax error without PyYAML's own text, which quotes the line and so perhaps a secret."""
     marks = [mark.line for mark in (error.context_mark, error.problem_mark) if mark] or [0]
     what = f"not valid YAML at line {marks[-1] + 1}: {error.problem}"
     lines = data.splitlines()

@@ -89,7 +89,7 @@ class Data(pulumi.ComponentResource):
         }
 
     def _bucket(self, name: str, place: AwsPlace, exists: bool) -> None:
-        """Its settings are whole documents, which can be put again on a bucket that exists."""
+        """Declare the bucket unless it exists, and in either case its settings, which can be put again."""
         bucket = (
             place.bucket
             if exists

@@ -48,7 +48,7 @@ class EksArgs:
 
 
 def _volumes(args: EksArgs, namespace: str) -> dict[str, Any]:
-    """Of the bucket, each namespace gets a part, which its pods reach whatever their account."""
+    """The sources of a namespace's volumes, by mount: EFS access points, and its part of the bucket."""
     data, place = args.foundation.data, args.place
     handles = {
         mount: pulumi.Output.concat(data.file_system_id, "::", data.access_points[namespace, mount])
@@ -165,7 +165,10 @@ class Eks(pulumi.ComponentResource):
             self._addon(addon, args, cluster, nodes, *logins)
 
     def _addon(self, name: str, args: EksArgs, cluster: eks.Cluster, *after: pulumi.Resource) -> eks.Addon:
-        """Those beneath the nodes are left running, so that the CNI gives back each node's interfaces."""
+        """Declare an add-on.
+
+        Those of BENEATH_NODES keep running when deleted, so that the CNI gives back each node's interfaces.
+        """
         return eks.Addon(
             name,
             cluster_name=cluster.name,

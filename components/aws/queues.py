@@ -33,7 +33,10 @@ class QueuesArgs:
 
 
 def _machines(args: QueuesArgs, template: ec2.LaunchTemplate, queue: str, spot: bool) -> Any:
-    """With these strategies and no service role, Batch makes an edit in place."""
+    """The compute resources of a queue's environment.
+
+    With these allocation strategies and no service role, Batch can update it in place.
+    """
     profile = args.profile
     image = {"image_type": "ECS_AL2023_NVIDIA" if profile.has_gpus else "ECS_AL2023"}
     if profile.has_neurons and args.neuron_image:

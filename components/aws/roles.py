@@ -21,7 +21,7 @@ class RoleArgs:
 
 
 class Role(pulumi.ComponentResource):
-    """Its outputs wait for its policies. So whatever uses it has its rights from first to last."""
+    """An IAM role. Its outputs depend on its policies, so nothing uses it without them."""
 
     arn: pulumi.Output[str]
     instance_profile: iam.InstanceProfile  # only for "ec2"
@@ -54,7 +54,10 @@ class Role(pulumi.ComponentResource):
 def grant_launchers(
     place: AwsPlace, statements: Sequence[Json], principals: Iterable[str], opts: pulumi.ResourceOptions
 ) -> None:
-    """The roles of IAM Identity Center cannot be changed. Their permission set names this policy instead."""
+    """Declare the launchers' policy, and attach it to each of these users and roles.
+
+    The roles of IAM Identity Center cannot be changed. Their permission set names the policy instead.
+    """
     policy = iam.Policy(
         "launcher", name=place.role("launcher"), policy=policies.document(statements), opts=opts
     )

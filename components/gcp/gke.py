@@ -79,7 +79,10 @@ class Gke(pulumi.ComponentResource):
                 )
 
     def _node_account(self, place: GcpPlace) -> pulumi.Output[str]:
-        """Its address, once it has its roles. Otherwise nodes would get the project's default, an editor."""
+        """Declare the nodes' service account, and give its address once it has its roles.
+
+        Without one, nodes would use the project's default account, which is an editor.
+        """
         account = gcp.serviceaccount.Account(
             "node",
             account_id=f"trainstack-{digest(place.name, place.region, length=12)}",

@@ -25,7 +25,7 @@ def _pool(
     most: int,
     opts: pulumi.ResourceOptions,
 ) -> container.NodePool:
-    """The autoscaler owns the count of nodes, so none is declared or compared."""
+    """Declare a node pool. The autoscaler owns the count of nodes, so changes to that are ignored."""
     settings: Any = node | {
         # The widest scope, so that only the account's roles limit a node.
         "oauth_scopes": ["https://www.googleapis.com/auth/cloud-platform"],
@@ -46,7 +46,7 @@ def _pool(
 
 
 def _hardware(profile: Profile, scope: str) -> dict[str, Any]:
-    """GKE itself taints GPU nodes, and installs their driver and plugin."""
+    """A profile's node config. GKE itself taints GPU nodes, and installs their driver and plugin."""
     machine = MACHINES[profile.instance_types[0]]
     node: dict[str, Any] = {"machine_type": profile.instance_types[0], "disk_size_gb": profile.disk_gib}
     if not machine.gpus:

@@ -94,7 +94,7 @@ def login(region: str | None, profile: str | None) -> Account:
 
 
 def account_at(place: AwsPlace) -> Account:
-    """Under another account's login, everything would seem to be gone."""
+    """Log in, and refuse any account but the place's: in another, everything would seem to be gone."""
     account = login(place.region, place.profile)
     if (found := account.caller().split(":")[4]) != place.account:
         raise UnreachableError(

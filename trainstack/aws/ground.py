@@ -27,7 +27,10 @@ NEURON_IMAGE = "/aws/service/ecs/optimized-ami/amazon-linux-2023/neuron/recommen
 
 
 class Ground(Stored, frozen=True):
-    """Storage that an earlier life of the stack left is used as it is, and not declared again."""
+    """The network and storage that a platform is built on.
+
+    Storage that an earlier life of the stack left is used as it is, and not declared again.
+    """
 
     network: str  # a digest of the keys that chose it
     zones: tuple[str, ...]
@@ -98,7 +101,7 @@ def _has_bucket(account: "Account", place: AwsPlace, findings: Findings) -> bool
 
 
 def _principal(account: "Account") -> str:
-    """A role's own ARN has a path, which the ARN of its session lacks."""
+    """The ARN of the caller's IAM user or role. A role is looked up, as a session's ARN lacks its path."""
     kind, *names = account.caller().split(":")[5].split("/")
     if kind != "assumed-role":
         return account.caller()
@@ -106,7 +109,7 @@ def _principal(account: "Account") -> str:
 
 
 def _with_system_nodes(ground: Ground, region: Region, findings: Findings) -> Ground:
-    """A node group fails if one of its zones lacks its type."""
+    """Choose the system nodes' type and zones. A node group fails if one of its zones lacks its type."""
     best = max(SYSTEM_TYPES, key=lambda name: len(region.zones_of(name)))
     zones = tuple(region.zones_of(best))
     if ground.zones and not zones:
@@ -124,7 +127,7 @@ def survey(
     profiles: Sequence[Profile],
     findings: Findings,
 ) -> Ground:
-    """`profiles` are all that the platform may come to offer."""
+    """Look up what the account holds and the region offers. `profiles` are all that may be wanted."""
     from .account import account_at
     from .offerings import ask_region
 

@@ -10,7 +10,10 @@ UNKNOWN_ACCOUNT = "000000000000"  # for rendering a stack that has never asked A
 def find_place(
     config: StackConfig, default_name: str, last: AwsPlace | None, ask: bool, findings: Findings
 ) -> AwsPlace:
-    """The name and region of `last` outlast a `destroy`, so that a new login still finds the data."""
+    """Find the stack's account, region and name. Without `ask`, AWS is not called.
+
+    The name and region of `last` outlast a `destroy`, so that a new login still finds the data.
+    """
     settings = config.aws
     if config.role == "run" and not settings.name:
         fix = "set it to the platform's, which is by default the name of its stack."

@@ -8,7 +8,7 @@ from ..runner.files import Json
 
 
 def allow(actions: str, resources: str | Sequence[str], **conditions: Json) -> Json:
-    """`actions` is like "s3:GetObject PutObject"."""
+    """A statement that allows `actions`, which is like "s3:GetObject PutObject", on the resources."""
     service, names = actions.split(":")
     statement: Json = {
         "Effect": "Allow",
@@ -63,7 +63,7 @@ def interruption_senders(place: AwsPlace) -> str:
 
 
 def karpenter(place: AwsPlace) -> list[Json]:
-    """It is given an instance profile, so it may make or change none."""
+    """The rights of Karpenter's controller. It is given an instance profile, and so may make none."""
 
     def ec2(kinds: str) -> list[str]:
         return [place.arn("ec2", f"{kind}/*") for kind in kinds.split()]

@@ -33,7 +33,7 @@ def code_of(instance_type: str, spot: bool) -> str:
 
 
 def read_quota(place: AwsPlace, code: str) -> Quota:
-    """An account that never changed a quota may have no value of its own for it."""
+    """Read the account's value of a quota, or AWS's default if the account has none."""
     account, request = account_at(place), {"ServiceCode": "ec2", "QuotaCode": code}
     found = account.call(
         "service-quotas.get_service_quota", ("NoSuchResourceException",), **request

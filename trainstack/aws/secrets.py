@@ -42,6 +42,6 @@ class StackSecret:
         self._call("put_secret_value", SecretString=text)
 
     def delete(self) -> None:
-        """A forced deletion takes a while, in which the next `up` could not use the name."""
+        """Schedule its deletion. A forced one takes a while, in which `up` could not use the name."""
         if self.arn():
             self._call("delete_secret", RecoveryWindowInDays=7)

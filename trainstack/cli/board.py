@@ -24,7 +24,10 @@ REST = 3  # times as long as an update took, to spare storage on which that is s
 
 
 def _start(logs: Path, port: int | None) -> str:
-    """Returns its URL. Several processes or attempts may write in one folder, so it follows every file."""
+    """Start TensorBoard, and return its URL.
+
+    Several processes or attempts may write in one folder, so it follows every file.
+    """
     board = TensorBoard()
     try:
         with contextlib.redirect_stderr(io.StringIO()):  # its advice is about options that are not ours
@@ -72,7 +75,7 @@ class Logs:
 
 
 def _as_now(target: Target, runs: Sequence[Status]) -> list[Status]:
-    """Without those that have been purged."""
+    """The present status of these runs, leaving out any that have been purged."""
     if len(runs) == 1:
         return list(filter(None, [target.observe(runs[0].name)]))
     names = {run.name for run in runs}
@@ -80,7 +83,7 @@ def _as_now(target: Target, runs: Sequence[Status]) -> list[Status]:
 
 
 def _keep_up(logs: Logs, pause: float) -> None:
-    """Until every run has ended. What is there stays in view through an outage."""
+    """Update the copies until every run has ended. An outage is reported, and waited out."""
     show, took = follow.changes(), 0.0
     while logs.pending:
         time.sleep(max(pause, REST * took))

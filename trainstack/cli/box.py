@@ -103,7 +103,7 @@ def _launch(session: Session, stack: Receipt, wanted: Wanted) -> Status:
 
 
 def _live_box(session: Session, stack: Receipt, wanted: Wanted) -> Status | None:
-    """There is one for each profile, and one more for each run that --from names."""
+    """Find the live box to enter. There is one for each profile, and one for each run that --from names."""
     key = (wanted.profile.strip().lower(), wanted.source.name if wanted.source else None)
     boxes = (run for run in session.target.runs(stack.scope) if run.spec.idle_limit and run.live)
     box = next(
@@ -128,7 +128,7 @@ def _describe_origin(box: Status, run: Status) -> str:
 
 
 def _why_ended(box: Status) -> str:
-    """A setup that calls `exit` ends the box, however tolerantly it is run."""
+    """Say why a box has ended. A setup that calls `exit` ends it, however tolerantly it is run."""
     hint = "\nFor a box without that setup, add: --set setup=:" if box.reason.startswith("run.setup") else ""
     return headline(box) + hint
 

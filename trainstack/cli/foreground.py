@@ -12,7 +12,7 @@ from . import follow, terminal
 from .options import EXIT_INTERRUPTED, EXIT_NO
 
 STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-# Its input ends with no word if the command is killed outright.
+# Stops the run if its input closes with nothing written, as when the command is killed outright.
 WATCHDOG = """
 import sys
 if not sys.stdin.read():
@@ -44,7 +44,7 @@ def _stay(run: Run, following: bool) -> int:
 def launch(
     client: Client, values: Mapping[str, str], following: bool, kill_on_exit: bool, strict: bool = True
 ) -> int:
-    """Returns the command's exit code."""
+    """Launch the run, print its name, stay with it if asked, and return the command's exit code."""
     heard: list[int] = []
     for number in STOPS if kill_on_exit else ():  # until the run has a name to be stopped by
         signal.signal(number, lambda received, _: heard.append(received))

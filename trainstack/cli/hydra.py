@@ -22,7 +22,7 @@ OVERRIDES = {
 
 
 def dry_run() -> bool:
-    """Whatever is not plainly a no counts as a yes, since a mistake here rents a GPU."""
+    """Whether DRY_RUN is set. Anything but a plain no counts, since a mistake here rents a GPU."""
     return os.environ.get("DRY_RUN", "").strip().lower() not in ("", "0", "false", "no")
 
 

@@ -49,7 +49,7 @@ def rehearse(session: Session, values: Mapping[str, str], namespace: str | None)
 
 
 def _sibling(session: Session, namespace: str) -> Session:
-    """A stack has one namespace, so another one gets a stack of its own, with the same settings."""
+    """Open or make the stack for another namespace, with this one's settings. A stack has one namespace."""
     project, stack = session.require_file().project, session.require_file().full_name
     sibling = StackFile(project, f"{stack}-{namespace}")
     if not project.stack_file(sibling.stack).exists():
@@ -71,7 +71,7 @@ def _sibling(session: Session, namespace: str) -> Session:
 
 @contextlib.contextmanager
 def _turn(file: StackFile) -> Iterator[None]:
-    """Launches from one project wait for each other, where Pulumi's own lock would fail them."""
+    """Hold the project's launch lock, so that launches wait where Pulumi's own lock would fail them."""
     with (file.project.make_private() / "launch.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
@@ -83,7 +83,7 @@ def _own_runs(file: StackFile) -> list[Status]:
 
 
 def _drop_ended(file: StackFile) -> None:
-    """Left in the file, they would all be launched again by the first `up` after a `destroy`.
+    """Remove the keys of ended launches, which the first `up` after a `destroy` would launch again.
 
     Only a run that is known to have ended, or to have been purged, loses its keys. Another checkout may
     have launched it, so the target is asked of every stack's.

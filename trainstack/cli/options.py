@@ -110,7 +110,7 @@ def run_settings(pairs: list[str] | None) -> dict[str, str]:
 
 
 def confirm(question: str, yes: bool) -> None:
-    """With no answer to read, as in a script, the answer is no."""
+    """Ask a question, and exit unless the answer is yes. No answer, as in a script, counts as no."""
     if yes:
         return
     sys.stdout.flush()

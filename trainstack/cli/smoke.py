@@ -58,7 +58,7 @@ def _prepare(session: Session, settings: Mapping[str, str], wait: int) -> direct
 
 
 def describe_cost(spec: RunSpec, wait: int) -> str:
-    """A machine bills from its start, so all of the wait counts, although the job takes a minute."""
+    """Say what the job can cost at worst. A machine bills from its start, so all of the wait counts."""
     traits, limit = traits_of(spec.target), f"It is given up after {show_seconds(wait)}, and then removed."
     if traits.this_machine:
         return f"This runs a tiny job on this machine, which costs nothing. {limit}"
@@ -112,7 +112,10 @@ def _run(job: direct.Prepared, wait: int) -> Status:
 
 
 def smoke_test(client: Client, settings: Mapping[str, str], wait: int, yes: bool) -> list[Check]:
-    """If it is interrupted or killed before the job is gone, a process of its own goes on removing that."""
+    """Run the job, remove it, and return its checks.
+
+    If this command is interrupted or killed first, a watchdog process removes the job.
+    """
     job = _prepare(client.session(), settings, wait)
     target, name = job.site.target, job.spec.name
     asked = RunConfig(profile=job.spec.profile, nodes=job.spec.nodes, spot=job.spec.spot, gpus=job.spec.gpus)

@@ -48,7 +48,7 @@ def write_in(folder: str) -> str:
 
 
 def use_gpus(count: int) -> str:
-    """The runner has asked the driver already."""
+    """Multiply matrices on each GPU, if torch is there. The runner has checked the driver already."""
     if not importlib.util.find_spec("torch"):
         return f"the driver shows {count}; with no torch here, nothing was computed"
     torch = importlib.import_module("torch")

@@ -55,7 +55,7 @@ def _job(run: Status, wait: int) -> Check:
 
 
 def _printed(logs: Sequence[str]) -> dict[str, dict[int, Json]]:
-    """By check and node. A later attempt's answer stands."""
+    """The answers that the nodes printed, by check and rank. A later attempt's replaces an earlier one's."""
     found: dict[str, dict[int, Json]] = {}
     for rank, log in enumerate(logs):
         for line in log.splitlines():

@@ -12,7 +12,7 @@ AT_ONCE = 16
 
 
 def stop(session: Session, runs: list[Status]) -> None:
-    """One that cannot be stopped keeps no other going."""
+    """Stop the runs in parallel. Failures are raised together, after all the others have been stopped."""
 
     def stop_group(group: list[Status]) -> str | None:
         first = group[0]

@@ -30,7 +30,7 @@ def report(findings: Findings) -> None:
 
 
 def print_field(label: str, text: str, indent: int = 13) -> None:
-    """Names and paths stay whole, since people paste them."""
+    """Print a label and its text, wrapped in a terminal. Names and paths stay whole, for pasting."""
     width = max(20, shutil.get_terminal_size().columns - indent) if sys.stdout.isatty() else sys.maxsize
     for line in textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False):
         print(f"{label:<{indent}}{line}")

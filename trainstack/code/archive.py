@@ -107,7 +107,7 @@ class Contents:
                         self.files.add(member.name)
 
     def _read(self, names: Collection[str]) -> Iterator[tuple[str, bytes]]:
-        """Each of these that is a file, or a link to one."""
+        """Yield the name and content of each of these that is a file, or a link to one."""
         wanted: dict[str, list[str]] = {}
         for name in names:
             if (target := self._resolve(name) or "") in self.files:
@@ -120,7 +120,7 @@ class Contents:
                         yield from ((name, content) for name in wanted[member.name])
 
     def text(self, name: str) -> str:
-        """Empty if there is no such file."""
+        """A file's text, which is empty if there is no such file."""
         if name not in self._texts:
             self._texts[name] = "".join(data.decode("utf-8-sig", "replace") for _, data in self._read([name]))
         return self._texts[name]

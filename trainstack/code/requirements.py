@@ -49,7 +49,7 @@ def find(contents: Contents, script: str | None) -> str | None:
 
 
 def is_readable(path: str) -> bool:
-    """Not another tool's file, such as environment.yml or poetry.lock."""
+    """Whether pip or uv reads this kind of file, unlike environment.yml or poetry.lock."""
     name = posixpath.basename(path)
     return name in AUTO or not name.endswith((".toml", ".lock", ".yml", ".yaml", ".py", ".cfg", "Pipfile"))
 

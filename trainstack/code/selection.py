@@ -28,7 +28,7 @@ def _fixed_start(pattern: str) -> str:
 
 
 def _files_under(folder: Path, start: str) -> Iterator[str]:
-    """Links count as files, and are not followed."""
+    """The files under `folder/start`, relative to `folder`. Links count as files, and are not followed."""
     if (folder / start).resolve() != folder.resolve() / start:
         return
     for here, folders, names in os.walk(folder / start):

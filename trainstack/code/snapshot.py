@@ -16,7 +16,10 @@ LIST = ("--cached", "--others", "--exclude-standard")
 
 
 def is_in_work_tree(git: Git, folder: Path) -> bool:
-    """Raises if there is a repo that git will not read, since any other listing would pack other files."""
+    """Whether the folder is in a git work tree.
+
+    Raises if there is a repo that git will not read, since any other listing would pack other files.
+    """
     try:
         return git.run("rev-parse", "--is-inside-work-tree", cwd=folder).strip() == "true"
     except GitError as error:
@@ -33,7 +36,7 @@ def is_in_work_tree(git: Git, folder: Path) -> bool:
 
 
 def _in_repo(git: Git, folder: Path) -> bool:
-    """A folder that the repo around it ignores counts as lying outside it."""
+    """Whether the folder belongs to a repo. One that the repo around it ignores does not."""
     if not is_in_work_tree(git, folder):
         return False
     return (folder / ".git").exists() or git.ask("check-ignore", "-q", ".", cwd=folder) is None

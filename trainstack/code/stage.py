@@ -51,7 +51,7 @@ def _find(repo: str, ref: str | None, base: Path) -> Source:
 
 
 def staging_folder() -> Path:
-    """Holds copies only: a launch takes its archive to the target."""
+    """The folder of staged archives, cleared of old ones. They are only copies of what targets get."""
     folder = own_folder("staging")
     for path in folder.iterdir():
         with contextlib.suppress(OSError):

@@ -67,7 +67,7 @@ def _plain(word: str) -> str:
 
 
 def known_run_keys(values: Mapping[str, object], findings: Findings) -> dict[str, object]:
-    """Refuses the other keys of a call, for which a fix with `pulumi config` would not help."""
+    """Keep the values of known run keys, and report the rest, with no advice about `pulumi config`."""
     names = fields_of(RunConfig)
     unknown = [key for key in values if _plain(key.partition(".")[0]) not in map(_plain, names)]
     for key in unknown:
@@ -91,22 +91,22 @@ def is_secret(key: Key) -> bool:
 
 
 def is_variable(key: Key) -> bool:
-    """Of a run's environment, and not a key of a run whose id is `env`."""
+    """Whether the key is a variable of a run's environment, and not a key of a run whose id is `env`."""
     return key[-2:-1] == ("env",) and key[:-2] not in NAMED_SECTIONS
 
 
 def is_param(key: Key) -> bool:
-    """Of a run's named arguments, and not a key of a run whose id is `params`."""
+    """Whether the key is a run's named argument, and not a key of a run whose id is `params`."""
     return key[-2:-1] == ("params",) and key[:-2] not in NAMED_SECTIONS
 
 
 def is_label(key: Key) -> bool:
-    """A pod's label, annotation or node selector. Its value may be empty."""
+    """Whether the key is a pod's label, annotation or node selector, whose value may be empty."""
     return key[-3:-2] == ("pod",) and key[-2] in ("labels", "annotations", "nodeSelector")
 
 
 def is_axis(key: Key) -> bool:
-    """Of a sweep's own keys, whose lists have values for a run's key."""
+    """Whether the key is under `sweep` but not `sweep.byProfile`, so that a list is an axis's values."""
     return key[0] == "sweep" and key[1] != "byProfile"
 
 

@@ -89,7 +89,10 @@ def from_file(path: Path, project: str) -> dict[str, Any]:
 
 
 def _restore(value: Any, typed: Any, secret: bool) -> Any:
-    """The engine says only that an object holds some secret. The file says which value it is."""
+    """Give a value from the engine the spelling that it has in the file, and mark the secrets in it.
+
+    The engine says only that an object holds some secret. The file says which value it is.
+    """
     if isinstance(value, bool):
         value = Unquoted(str(value).lower())
     if is_secure(typed):

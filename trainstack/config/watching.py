@@ -18,7 +18,7 @@ Event = Annotated[
 
 
 def _url(text: str) -> str:
-    """It is empty where the secret has not been decrypted."""
+    """Check a URL. An empty one passes, since a secret that has not been decrypted is empty."""
     url = text.strip()
     if url and (
         len(url) > MAX_LINE or not re.fullmatch(r"(?i)https?://[\w.:\[\]-]+([/?][!-~]*)?", url, re.A)

@@ -45,7 +45,7 @@ def _session() -> Any:
 
 
 def request(method: str, url: str, body: bytes | None = None, **query: str) -> bytes | None:
-    """None only if Google says that there is no such thing."""
+    """Make a request, and return the answer's body. That is None only if Google answers 404."""
     require_extra()
     from google.auth.exceptions import GoogleAuthError
 

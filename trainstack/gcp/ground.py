@@ -28,7 +28,10 @@ FILESTORE_MONTHLY = 0.16 * FILESTORE_GIB
 
 
 class GcpGround(Stored, frozen=True):
-    """Storage that an earlier life of the stack left is used as it is, and not declared again."""
+    """The zones, network and storage that a platform is built on.
+
+    Storage that an earlier life of the stack left is used as it is, and not declared again.
+    """
 
     zone: str  # of the file server and the system nodes
     gpu_zones: dict[str, tuple[str, ...]]  # by accelerator
@@ -44,7 +47,7 @@ class GcpGround(Stored, frozen=True):
 
 
 def _require_services(place: GcpPlace, findings: Findings) -> None:
-    """Otherwise `up` would meet each of them in turn, after it has made things that bill."""
+    """Refuse a project that lacks APIs, which `up` would find one by one after making things that bill."""
     listed = f"https://serviceusage.googleapis.com/v1/projects/{place.project}/services"
     with contextlib.suppress(ForbiddenError):  # this login may not ask
         if off := [
@@ -56,7 +59,10 @@ def _require_services(place: GcpPlace, findings: Findings) -> None:
 
 
 def _zones_with(machine: str, place: GcpPlace) -> tuple[str, ...]:
-    """A zone may have a GPU and not the machine for it. Those like us-central1-ai1a lack other services."""
+    """The region's zones that have a machine type, but for those like us-central1-ai1a.
+
+    Those lack other services. It asks for the machine, as a zone may have a GPU and no machine for it.
+    """
     found = google.pages(f"{COMPUTE}/{place.project}/aggregated/machineTypes", filter=f"name={machine}")
     zones = (
         scope.removeprefix("zones/")
@@ -107,7 +113,7 @@ def _first_look(place: GcpPlace, findings: Findings) -> GcpGround:
 
 
 def _note_quotas(place: GcpPlace, profiles: Iterable[Profile], findings: Findings) -> None:
-    """A pool of no nodes is made without any quota, and its runs would then wait for ever."""
+    """Warn of GPU quotas too low for one node. An empty pool needs none, and its runs would never start."""
     urls = (f"{COMPUTE}/{place.project}", f"{COMPUTE}/{place.project}/regions/{place.region}")
     limits = {
         one["metric"]: one["limit"] for url in urls for one in (google.get(url) or {}).get("quotas", [])

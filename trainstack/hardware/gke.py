@@ -64,7 +64,7 @@ def _machine(name: str) -> Machine:
 
 
 def on_gke(profile: Profile, lacking: Collection[str] = ()) -> Profile:
-    """Its requests are cut to what the machine can give. The region has none of the GPUs in `lacking`."""
+    """The profile on its GKE machine, with its requests cut to fit. The region has no GPU in `lacking`."""
     if profile.gke_machine is None:
         fix = f"use another, or add gke_machine_type to profiles/{profile.name}.yaml."
         raise InvalidError("this profile's hardware has no equivalent on GKE", fix)

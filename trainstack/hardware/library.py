@@ -45,7 +45,7 @@ class Library:
 
     @property
     def suitable(self) -> list[str]:
-        """Less those that have no machine here. A broken file stays in, so that it is reported."""
+        """The names of the profiles that have a machine here. A broken file's is kept, to be reported."""
 
         def suits(name: str) -> bool:
             try:

@@ -14,7 +14,7 @@ commands = typer.Typer()
 
 
 def _in_run(text: str) -> tuple[str | None, str] | None:
-    """As with scp, a colon before any slash marks the far side."""
+    """Split RUN:PATH, or return None for a local path. As with scp, the colon comes before any slash."""
     match = re.fullmatch(r"([^/:]*):(.*)", text, re.DOTALL)
     return (match[1] or None, match[2]) if match else None
 

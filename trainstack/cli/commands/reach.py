@@ -31,7 +31,7 @@ def _ports(text: str) -> tuple[int, int | None]:
 
 
 def _find_live(session: "Session", text: str, rank: int) -> "Status":
-    """Ended runs do not make a prefix ambiguous, so that `shell-gpus` means today's box."""
+    """Find a run. Of several with the prefix it takes the only live one, so `shell-gpus` is today's box."""
     from ...runs.session import Selection
 
     try:
