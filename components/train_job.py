@@ -1,4 +1,4 @@
-"""One run: a Kubeflow TrainJob on Kubernetes, a Batch job, or a detached process on `local`."""
+"""One run: a TrainJob or RayJob on Kubernetes, a Batch or Slurm job, or a detached process on `local`."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -25,11 +25,10 @@ TYPE = "trainstack:index:TrainJob"
 
 @dataclass(frozen=True)
 class TrainJobArgs:
-    run: (
-        RunConfig | DeferredRunConfig | Launch
-    )  # a Launch, where the program has planned all its runs together
+    # A Launch, where the program has planned all its runs together.
+    run: RunConfig | DeferredRunConfig | Launch
     site: Site
-    secrets: Mapping[str, pulumi.Input[str]] = field(default_factory=dict, repr=False)  # on `local`
+    secrets: Mapping[str, pulumi.Input[str]] = field(default_factory=dict, repr=False)  # on `local` and Slurm
     after: Sequence[pulumi.Resource] = ()  # the platform
 
 
@@ -90,7 +89,8 @@ class TrainJob(pulumi.ComponentResource):
     def _declare(
         self, name: str, args: TrainJobArgs, run: RunConfig | Launch
     ) -> pulumi.Output[tuple[str, bool]]:
-        site, launch = args.site, run if isinstance(run, Launch) else _plan_alone(name, run, args.site)
+        site = args.site
+        launch = run if isinstance(run, Launch) else _plan_alone(name, run, site)
         order = pulumi.ResourceOptions(parent=self, depends_on=list(args.after))
         last: pulumi.CustomResource = RunHandle(name, launch, site, {} if site.offer else args.secrets, order)
         if (

@@ -31,16 +31,18 @@ def _bytecode(source: Path) -> bytes:
 
 @cache
 def runner_zip(compiled: bool = False) -> bytes:
-    """Python caches nothing from a zip file, so one for this same Python is better `compiled`."""
+    """The runner as a zip file. `compiled` adds bytecode for this Python, which caches none from a zip."""
     package = Path(runner.__file__).parent
     sources = {path.relative_to(package.parent).as_posix(): path for path in sorted(package.rglob("*.py"))}
     members = {"__main__.py": MAIN} | {name: path.read_bytes() for name, path in sources.items()}
+    compression = zipfile.ZIP_STORED if compiled else zipfile.ZIP_DEFLATED
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in members.items():
-            archive.writestr(zipfile.ZipInfo(name), content, 0 if compiled else zipfile.ZIP_DEFLATED)
-        for name in sources if compiled else ():
-            archive.writestr(zipfile.ZipInfo(f"{name}c"), _bytecode(sources[name]))
+            archive.writestr(zipfile.ZipInfo(name), content, compression)
+        if compiled:
+            for name, path in sources.items():
+                archive.writestr(zipfile.ZipInfo(f"{name}c"), _bytecode(path))
     return buffer.getvalue()
 
 

@@ -63,7 +63,8 @@ class Project:
     def chosen(cls, folder: str | os.PathLike[str] | None = None) -> "Project | None":
         """The one in this folder or TRAINSTACK_PROJECT, or else the one around the current folder."""
         if given := folder or os.environ.get("TRAINSTACK_PROJECT"):
-            if project := cls.find(Path(given).expanduser()) if Path(given).expanduser().is_dir() else None:
+            start = Path(given).expanduser()
+            if start.is_dir() and (project := cls.find(start)):
                 return project
             raise TrainstackError(
                 f"{given} is no project: it has no Pulumi.yaml. `trainstack init DIR` makes one."
@@ -72,7 +73,7 @@ class Project:
         return project if project and project._is_ours() else None
 
     def _is_ours(self) -> bool:
-        """A user's repo may be a Pulumi project for something else."""
+        """Whether this is a trainstack project. A user's repo may be a Pulumi project for something else."""
         program = self.root / "__main__.py"
         return (
             self.name == "trainstack"
@@ -81,7 +82,7 @@ class Project:
         )
 
     def pulumi_command(self, *args: str) -> list[str]:
-        """With the project's PATH and passphrase, so that no shell need have sourced them."""
+        """The command line for `pulumi`, which sources the project's PATH and passphrase if it has them."""
         if (self.private / "env").exists():
             return ["sh", "-c", '. "$0" && exec pulumi "$@"', str(self.private / "env"), *args]
         if not shutil.which("pulumi"):
@@ -89,10 +90,8 @@ class Project:
         return ["pulumi", *args]
 
     def pulumi(self, *args: str) -> str:
-        command, env = (
-            self.pulumi_command("--non-interactive", *args),
-            {"PULUMI_SKIP_UPDATE_CHECK": "true", **os.environ},
-        )
+        command = self.pulumi_command("--non-interactive", *args)
+        env = {"PULUMI_SKIP_UPDATE_CHECK": "true", **os.environ}
         done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True)
         if done.returncode:
             raise TrainstackError(f"`pulumi {' '.join(args[:2])}` failed: {done.stderr.strip()}")
@@ -100,7 +99,7 @@ class Project:
 
     @property
     def backend_url(self) -> str:
-        """Empty where it is whichever the user is logged in to."""
+        """The URL of the state's backend, or empty if that is whichever the user is logged in to."""
         return os.environ.get("PULUMI_BACKEND_URL") or self.backend or ""
 
     @property

@@ -8,7 +8,7 @@ from ..runner.files import Json
 
 
 def allow(actions: str, resources: str | Sequence[str], **conditions: Json) -> Json:
-    """`actions` is like "s3:GetObject PutObject"."""
+    """A statement that allows `actions`, which is like "s3:GetObject PutObject", on the resources."""
     service, names = actions.split(":")
     statement: Json = {
         "Effect": "Allow",
@@ -24,7 +24,9 @@ def document(statements: Sequence[Json]) -> str:
 
 def trust(service: str, place: AwsPlace) -> str:
     statement: Json = {"Effect": "Allow", "Principal": {"Service": f"{service}.amazonaws.com"}}
-    statement["Action"] = ["sts:AssumeRole", *["sts:TagSession"] * (service in ("pods.eks", "eks"))]
+    statement["Action"] = ["sts:AssumeRole"]
+    if service in ("pods.eks", "eks"):
+        statement["Action"].append("sts:TagSession")
     if service == "pods.eks":
         statement["Condition"] = {"StringEquals": {"aws:RequestTag/eks-cluster-arn": place.cluster_arn}}
     if service == "ecs-tasks":
@@ -36,8 +38,12 @@ def managed(place: AwsPlace, name: str) -> str:
     return f"arn:{place.partition}:iam::aws:policy/{name}"
 
 
+def _bucket(place: AwsPlace) -> str:
+    return f"arn:{place.partition}:s3:::{place.bucket}"
+
+
 def bucket_access(place: AwsPlace, prefix: str = "") -> list[Json]:
-    bucket = f"arn:{place.partition}:s3:::{place.bucket}"
+    bucket = _bucket(place)
     only = {"StringLike": {"s3:prefix": f"{prefix}*"}} if prefix else {}
     return [
         allow("s3:ListBucket", bucket, **only),
@@ -46,7 +52,7 @@ def bucket_access(place: AwsPlace, prefix: str = "") -> list[Json]:
 
 
 def only_over_tls(place: AwsPlace) -> str:
-    bucket = f"arn:{place.partition}:s3:::{place.bucket}"
+    bucket = _bucket(place)
     statement = allow("s3:*", [bucket, f"{bucket}/*"], Bool={"aws:SecureTransport": "false"})
     return document([statement | {"Effect": "Deny", "Principal": "*"}])
 
@@ -57,7 +63,7 @@ def interruption_senders(place: AwsPlace) -> str:
 
 
 def karpenter(place: AwsPlace) -> list[Json]:
-    """It is given an instance profile, so it may make or change none."""
+    """The rights of Karpenter's controller. It is given an instance profile, and so may make none."""
 
     def ec2(kinds: str) -> list[str]:
         return [place.arn("ec2", f"{kind}/*") for kind in kinds.split()]
@@ -163,7 +169,7 @@ def batch_feeder(place: AwsPlace) -> list[Json]:
         _terminating(place),
         allow("batch:DescribeJobs ListJobs", "*"),
         allow("dynamodb:GetItem UpdateItem", _table(place)),
-        allow("s3:GetObject", f"arn:{place.partition}:s3:::{place.bucket}/.trainstack/sweeps/*"),
+        allow("s3:GetObject", f"{_bucket(place)}/.trainstack/sweeps/*"),
     ]
 
 

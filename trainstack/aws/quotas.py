@@ -28,11 +28,12 @@ class Quota:
 
 
 def code_of(instance_type: str, spot: bool) -> str:
-    return CODES.get(re.split(r"[^a-z]", instance_type)[0], STANDARD)[spot]
+    on_demand, on_spot = CODES.get(re.split(r"[^a-z]", instance_type)[0], STANDARD)
+    return on_spot if spot else on_demand
 
 
 def read_quota(place: AwsPlace, code: str) -> Quota:
-    """An account that never changed a quota may have no value of its own for it."""
+    """Read the account's value of a quota, or AWS's default if the account has none."""
     account, request = account_at(place), {"ServiceCode": "ec2", "QuotaCode": code}
     found = account.call(
         "service-quotas.get_service_quota", ("NoSuchResourceException",), **request

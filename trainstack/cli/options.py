@@ -110,11 +110,13 @@ def run_settings(pairs: list[str] | None) -> dict[str, str]:
 
 
 def confirm(question: str, yes: bool) -> None:
-    """With no answer to read, as in a script, the answer is no."""
+    """Ask a question, and exit unless the answer is yes. No answer, as in a script, counts as no."""
     if yes:
         return
     sys.stdout.flush()
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        print("\n" * (not sys.stdin.isatty()) + "Nothing was done. In a script, pass --yes.", file=sys.stderr)
+        if not sys.stdin.isatty():  # no typed Enter has ended the question's line
+            print(file=sys.stderr)
+        print("Nothing was done. In a script, pass --yes.", file=sys.stderr)
         raise typer.Exit(EXIT_NO)

@@ -14,14 +14,13 @@ from ..hardware.profile import describe
 from ..model.spec import RunSpec, Status
 from ..model.traits import traits_of
 from ..model.units import show_seconds
-from ..runner.script.shell import tolerant
 from ..runs import direct, watch
 from ..runs.rentable import examine_quotas
 from ..runs.session import Session
 from ..targets import Target
 from ..targets.checks import Check, check
 from . import follow, smoke_job, smoke_report, terminal
-from .box import JOB_ONLY
+from .box import JOB_ONLY, without_job
 from .foreground import STOPS, watchdog
 from .options import confirm
 
@@ -47,13 +46,10 @@ def _prepare(session: Session, settings: Mapping[str, str], wait: int) -> direct
     values = {"profile": stacks_run.profile} if "profile" in stacks_run.model_fields_set else {}
     loaded = session.one_run(RUN_ID, {**values, **settings, **own, "retries": "0"})
     (request,) = loaded.requests
-    given, blank = loaded.config.runs[RUN_ID].model_fields_set, RunConfig()
+    given = loaded.config.runs[RUN_ID].model_fields_set
     if refused := sorted((given & FIXED) | (settings.keys() & own.keys())):
         raise TrainstackError(f"--set {refused[0]}: the smoke job has no use for that. Leave it out.")
-    changes: dict[str, object] = {name: getattr(blank, name) for name in FIXED}
-    if request.config.setup and "setup" not in given:  # which may need a repo, and this job has none
-        changes["setup"] = tolerant(request.config.setup)
-    request = replace(request, config=request.config.model_copy(update=changes))
+    request = replace(request, config=without_job(request.config, given, FIXED))
     job = direct.prepare(session, stack, loaded, request, terminal.warn)
     spec = job.spec
     counts = (spec.gpus, spec.job.neurons if spec.job else 0)
@@ -62,7 +58,7 @@ def _prepare(session: Session, settings: Mapping[str, str], wait: int) -> direct
 
 
 def describe_cost(spec: RunSpec, wait: int) -> str:
-    """A machine bills from its start, so all of the wait counts, although the job takes a minute."""
+    """Say what the job can cost at worst. A machine bills from its start, so all of the wait counts."""
     traits, limit = traits_of(spec.target), f"It is given up after {show_seconds(wait)}, and then removed."
     if traits.this_machine:
         return f"This runs a tiny job on this machine, which costs nothing. {limit}"
@@ -116,7 +112,10 @@ def _run(job: direct.Prepared, wait: int) -> Status:
 
 
 def smoke_test(client: Client, settings: Mapping[str, str], wait: int, yes: bool) -> list[Check]:
-    """If it is interrupted or killed before the job is gone, a process of its own goes on removing that."""
+    """Run the job, remove it, and return its checks.
+
+    If this command is interrupted or killed first, a watchdog process removes the job.
+    """
     job = _prepare(client.session(), settings, wait)
     target, name = job.site.target, job.spec.name
     asked = RunConfig(profile=job.spec.profile, nodes=job.spec.nodes, spot=job.spec.spot, gpus=job.spec.gpus)

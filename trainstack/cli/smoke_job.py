@@ -48,7 +48,7 @@ def write_in(folder: str) -> str:
 
 
 def use_gpus(count: int) -> str:
-    """The runner has asked the driver already."""
+    """Multiply matrices on each GPU, if torch is there. The runner has checked the driver already."""
     if not importlib.util.find_spec("torch"):
         return f"the driver shows {count}; with no torch here, nothing was computed"
     torch = importlib.import_module("torch")
@@ -65,7 +65,7 @@ def find_neurons(count: int) -> str:
     found = len(list(Path("/dev").glob("neuron[0-9]*")))
     if found < count:
         raise RuntimeError(f"it has {found} of its {count} Neuron devices")
-    return f"it has {count} Neuron device{'s' * (count > 1)}"
+    return f"it has {count} Neuron device{'s' if count > 1 else ''}"
 
 
 def reduce_as_rank(backend: str) -> None:

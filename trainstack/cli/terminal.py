@@ -30,7 +30,7 @@ def report(findings: Findings) -> None:
 
 
 def print_field(label: str, text: str, indent: int = 13) -> None:
-    """Names and paths stay whole, since people paste them."""
+    """Print a label and its text, wrapped in a terminal. Names and paths stay whole, for pasting."""
     width = max(20, shutil.get_terminal_size().columns - indent) if sys.stdout.isatty() else sys.maxsize
     for line in textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False):
         print(f"{label:<{indent}}{line}")
@@ -44,7 +44,7 @@ def dollars(amount: float | None) -> str:
 def show_files(count: int, size: int) -> str:
     from rich.filesize import decimal
 
-    return f"{count} file{'s' * (count != 1)}, {decimal(size)}"
+    return f"{count} file{'' if count == 1 else 's'}, {decimal(size)}"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], spare: Sequence[str] = ()) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path
 from ..errors import ConfigError, Findings, InvalidError, suggest
 from ..project import shipped
 from .gke import on_gke
-from .profile import Profile, read_profile
+from .profile import Profile
+from .reader import read_profile
 from .region import Region
 
 
@@ -44,7 +45,7 @@ class Library:
 
     @property
     def suitable(self) -> list[str]:
-        """Less those that have no machine here. A broken file stays in, so that it is reported."""
+        """The names of the profiles that have a machine here. A broken file's is kept, to be reported."""
 
         def suits(name: str) -> bool:
             try:
