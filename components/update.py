@@ -22,7 +22,9 @@ from trainstack.runs.plan import SOLE_LAUNCH, Plan, plan
 from trainstack.runs.receipt import Note, Receipt
 from trainstack.runs.site import Site, find_site
 from trainstack.runs.sweep_plan import SweepPlan
+from trainstack.targets.base import RELEASED
 from trainstack.targets.kubernetes.planner import survey_cluster
+from trainstack.targets.sweeper import is_waiting
 
 from . import messages, train_job
 from .handles import StackHandle, SweepHandle, WaitingHandle, urn_of
@@ -231,6 +233,16 @@ def _begin(site: Site, planned: Plan, before: Note, stored: Receipt | None) -> N
             pulumi.log.warn(f"Will stop {len(stopped) - MOST_NAMED} more live runs.")
         return
     _noted(planned, before).replace(pending=True).write(site.project, site.stack)
+    # The engine gets to these last, when what they follow may seem to have ended.
+    waiting = [
+        one.status
+        for one in planned.dropped
+        if one.target is site.target and one.status and one.status.spec.waits.after
+    ]
+    if unstarted := [
+        run for run in waiting if is_waiting(run) and not run.attempts and not engine.is_partial()
+    ]:
+        site.target.sweeper.stop(unstarted, RELEASED, release=False)
     for one in planned.dropped:
         if not one.in_outputs:  # Pulumi's state may lack it too, and then nothing else would stop it
             one.target.release(one.receipt.name)

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 
 import psutil
 import pytest
@@ -16,6 +17,8 @@ from support.stacks import KubernetesStack, LocalStack
 
 settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("quick")
+# A shell ignores SIGINT in what it starts in the background, and the tests' commands would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

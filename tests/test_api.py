@@ -117,10 +117,7 @@ def test_twenty_launches_at_once_give_twenty_runs(here):
     ],
 )
 def test_what_becomes_of_a_run_when_the_command_is_stopped(here, flag, number, state):
-    def restore():
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "preexec_fn": restore}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([CLI, "run", flag, "train.sh"], **pipes) as command:
         run = trainstack.Client().run(command.stdout.readline().strip())
         until(lambda: list(run.logs()), "its output")

@@ -22,7 +22,8 @@ cd "$TRAIN_CHECKPOINT_DIR"; echo x >> starts; echo weights > "model <b>.pt"
 ln -s /etc/passwd out; ln -s ../private/secrets.json in; ln -s "model <b>.pt" last
 echo "$KEY <img src=x onerror=window.pwned=1>"; printf '1%%\\r\\033[1m99%%\\n'; seq 200
 for step in $(seq 1000); do
-  echo '{"step": '$step', "<img src=x onerror=window.pwned=1>": 1, "loss": 0.'$((9999 - step))'}' >> "$TRAIN_METRICS_FILE"
+  row='"step": '$step', "<img src=x onerror=window.pwned=1>": 1, "loss": 0.'$((9999 - step))
+  echo "{$row}" >> "$TRAIN_METRICS_FILE"
   echo "step $step"; sleep 0.5; [ ! -e finish ] || exit 3
 done"""
 
@@ -108,7 +109,7 @@ def test_a_live_run_is_followed_by_keyboard_without_losing_the_readers_place(pag
         log = page.get_by_role("region", name="Log")
         expect(log).to_contain_text(f"{MARKUP}\n99%\n1\n")
         expect(page.locator(".ytitle")).to_have_text([MARKUP, "loss"])
-        expect(page.locator("dd", has_text=MARKUP)).to_have_count(2)
+        expect(page.locator("dd", has_text=MARKUP)).to_have_count(3)  # in its metrics, command and env
         assert log.evaluate("one => one.scrollTop") > 1000
         log.focus()
         log.evaluate("one => one.scrollTop = 40")

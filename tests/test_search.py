@@ -44,7 +44,30 @@ def test_a_diverged_or_failed_trial_is_never_best_and_a_run_follows_the_best(loc
     local.up()
     local.cli("wait")
     assert local.status(local.status()["after"]["sweep"])["axes"] == {"env.X": "6"}
-    assert len(started(local)) == 4
+    follower = local.status()["name"]
+    local.cli("purge", best["name"], "--yes")
+    local.unchanged()
+    assert (len(started(local)), local.status()["name"]) == (4, follower)
+
+
+@pytest.mark.long
+def test_what_follows_a_live_search_waits_through_changes_to_it(local):
+    local.use_optuna()
+    script = f'{TRIAL}; [ "$X" = 1 ] || sleep 600'
+    keys = {"goal": "loss:min", "env.X": "1,2,3", "prune": "median", "parallel": 1}
+    local.set({"run.command": script} | {f"sweep.{key}": value for key, value in keys.items()})
+    local.launch({"runs.use.after": "sweep", "runs.use.command": "true"})
+    until(lambda: (local.data / "started").exists() and len(started(local)) == 2, "the second trial")
+    sweep = local.outputs()["sweep"]
+    local.pulumi("config", "rm", "sweep.prune")
+    local.launch({"sweep.goal": "loss:max"})
+    assert (
+        json.loads((local.runs.parent / "sweeps" / sweep / "plan.json").read_text())["search"]["prune"]
+        is None
+    )
+    local.launch({"sweep.env.X": "1,4", "run.replace": sweep})
+    followers = [run for run in json.loads(local.cli("ps", "--json")) if not run["sweep"]]
+    assert [(run["state"], run["attempts"]) for run in followers] == [("cancelled", 0)] * 2 + [("queued", 0)]
 
 
 @pytest.mark.long

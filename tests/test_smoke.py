@@ -73,7 +73,7 @@ def test_it_asks_names_what_fails_and_leaves_nothing_however_it_ends(local, monk
     asking = local.terminal("doctor", "--smoke")
     asking.expect("Run it? [y/N]")
     asking.type("n\n")
-    assert "given up after 20m" in asking.finish(code=1)
+    assert "given up after 20m" in " ".join(asking.finish(code=1).split())
 
     smi = Smi(tmp_path / "bin", monkeypatch)
     smi.has(1, 1)

@@ -46,11 +46,14 @@ def flag_values(flag: str) -> list[str]:
     return spaced + [word.removeprefix(f"{flag}=") for word in words if word.startswith(f"{flag}=")]
 
 
+def is_partial() -> bool:
+    """Whether the command is about only some of the stack's resources."""
+    return any(re.fullmatch(r"(-t|--target|--exclude)(=.*)?", word) for word in _command()[0])
+
+
 def destroys_all() -> bool:
-    """Whether the command is a `pulumi destroy` of the whole stack."""
-    words = _command()[0][1:]
-    verb = next((word for word in words if word in (*DESTROY, "up", "update", "refresh", "watch")), None)
-    return verb in DESTROY and not any(re.fullmatch(r"(-t|--target|--exclude)(=.*)?", word) for word in words)
+    verbs = (word for word in _command()[0][1:] if word in (*DESTROY, "up", "update", "refresh", "watch"))
+    return next(verbs, None) in DESTROY and not is_partial()
 
 
 def config_file() -> Path | None:

@@ -105,6 +105,8 @@ class ReferringMocks(Mocks):
                 elif isinstance(value, int):
                     found[key] = 987_000_000 + len(self.numbers)
                     self.numbers[str(found[key])] = f"@@{path}.{name}@@"
+                elif name == "ip_addresses":  # of Filestore, from which the program works out a range
+                    continue
                 else:
                     found[key] = (
                         [f"@@{path}.{name}[0]@@"] if isinstance(value, list) else f"@@{path}.{name}@@"

@@ -77,9 +77,14 @@ def cached_misses():
     """A client sees what another has made, though it has just found that missing."""
     mine, theirs = (client / "misses" for client in CLIENTS[:2])
     theirs.mkdir()
-    assert not (mine / "plain").exists()
-    (theirs / "plain").touch()
-    expect(not (mine / "plain").exists(), "this client caches no misses, so the trial shows nothing")
+
+    def is_hidden(name):
+        assert not (mine / name).exists()
+        (theirs / name).touch()
+        return not (mine / name).exists()
+
+    # At first the client may look the folder up anew, as the one above it has just changed.
+    expect(any(map(is_hidden, "abcde")), "this client caches no misses, so the trial shows nothing")
     for name in ("file", "in/two/folders"):
         assert files.read(mine / name) is None
         time.sleep(0.05)  # changes that come quicker are the next trial's

@@ -10,7 +10,7 @@ from .runs import make_spec
 
 
 def write_ended_runs(home, runs):
-    """Each run is a mapping with `name`, and perhaps `hours` that it ran, `ago` in hours, and fields of its spec."""
+    """Each has fields of its spec, and perhaps its `ending`, the `hours` it ran, and how many `ago`."""
     base = make_spec(home, command="python train.py")[0].to_data()
     for run in runs:
         own = dict(run)

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import ValidationError
 
 from ..errors import Findings, InvalidError
-from ..model.identity import MAIN_RUN, SWEEP
+from ..model.identity import MAIN_RUN
 from . import lists, ranges
 from .fields import explain
 from .keys import Key, Value, flatten, is_axis, is_label, is_param, is_secret, is_variable
@@ -65,7 +65,7 @@ class RunRequest:
 
     @property
     def may_need_dispatcher(self) -> bool:
-        return bool(self.config.fallback or self.steered or SWEEP in self.config.after)
+        return bool(self.config.fallback or self.steered or self.config.after)
 
     def key(self, name: str) -> str:
         """The config key that holds, or would hold, one of this run's values."""

@@ -21,7 +21,7 @@ def report_on(
     at_best: bool | None = None,
     throughput: str = "throughput",
 ) -> Report:
-    """A sweep with a goal is judged by that, at each trial's best, unless `best` or `at_best` say otherwise."""
+    """Unless `best` or `at_best` is given, a sweep is judged by its goal, at each trial's best."""
     metrics: dict[str, Any] = {}
     for target in session.targets:
         started = [run for run in runs if run.attempts and session.target_of(run) is target]

@@ -125,7 +125,7 @@ def plan(
         sweep = plan_sweep(base, site, trials, before, findings, consented, SWEEP in forced)
     if sweep.receipt:
         matcher.siblings[SWEEP] = sweep.receipt.name
-        matcher.launch_ids[SWEEP] = sweep.launch_id(site.config.sweep.goal)
+        matcher.launch_ids[SWEEP] = sweep.receipt.launch
     for request in order.following if sweep.receipt or not (swept and findings.problems) else ():
         matcher.add(matcher.linked(request, follows_sweep=True))
     launches += matcher.launches(findings)
@@ -149,7 +149,11 @@ def plan(
     site.planned.extend(new)
     if not findings.problems:
         staying += guard.guests(site, earlier)
-        changed = gone | ({before.name} if before and (sweep.new or sweep.dropped) else set())
+        changed = gone | (
+            {before.name}
+            if before and not (sweep.receipt and sweep.receipt.launch == before.launch)
+            else set()
+        )
         unwanted = [one for one in dropped if one.receipt.name not in consented]
         unwanted = [one for one in unwanted if not _goes_with_its_input(one.status, changed)]
         left = [run for run in left if not _goes_with_its_input(run, gone)]

@@ -37,6 +37,7 @@ class SweepReceipt(Stored, frozen=True, omit_defaults=True):
     upstream: dict[str, str] | None = None  # see RunRequest
     drawn: tuple[str, ...] = ()  # likewise
     budget: float | None = None  # of a search
+    launch: str = ""  # with a goal: changes with whatever can change which trial is the best
 
     def has_base_of(self, other: "SweepReceipt") -> bool:
         return (self.base, self.upstream) == (other.base, other.upstream)

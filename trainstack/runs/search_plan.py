@@ -45,9 +45,16 @@ def check_values(base: RunRequest, config: StackConfig, findings: Findings) -> d
     return inputs
 
 
-def settings_for(base: RunRequest, config: StackConfig, gone: Sequence[Status]) -> Json | None:
-    """For runner.dispatch.search. `gone` are the trials that the sweep has had and no longer has."""
-    if not is_steered(config):
+def settings_for(
+    base: RunRequest, config: StackConfig, kept: Sequence[Status], gone: Sequence[Status]
+) -> Json | None:
+    """For runner.dispatch.search. `gone` are the trials that the sweep has had and no longer has.
+
+    Trials that were launched for a search have no limit of their own, so it is steered to their end.
+    """
+    if not (
+        is_steered(config) or any(run.live and run.spec.trial and run.spec.trial.steered for run in kept)
+    ):
         return None
     sweep, space, budget = config.sweep, _space(base, config), budget_of(config)
     return {

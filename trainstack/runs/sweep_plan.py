@@ -41,10 +41,6 @@ class SweepPlan:
         kept = (run.name for run in self.kept if run.spec.sweep == name and not run.released)
         return (*kept, *(spec.name for _, spec in self.new))
 
-    def launch_id(self, goal: str | None) -> str:
-        """Changes with whatever can change which trial is the best."""
-        return digest(sorted(self.trials), goal, length=16)
-
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:
     """Whether a path matches a glob: * stops at a slash and skips dot files, and ** is any folders."""
@@ -226,7 +222,9 @@ def plan_sweep(
     staying = {run.name for run in kept}
     dropped = [run for run in held if run.name not in staying]
     assert base
-    steering = search_plan.settings_for(base, site.config, [run for run in ours if run.name not in staying])
+    steering = search_plan.settings_for(
+        base, site.config, kept, [run for run in ours if run.name not in staying]
+    )
     work = SweepWork(
         sweep=name,
         scope=site.scope,
@@ -237,8 +235,14 @@ def plan_sweep(
         search=steering,
     )
     live = [run for run in kept if run.live]
-    was_steered = any(run.spec.trial and run.spec.trial.steered for run in live)
     throttled = same is not None and same.settings.get("parallel") != site.config.sweep.parallel
-    resteered = changed and bool(live) and bool(steering or was_steered)
+    resteered = changed and bool(live and steering)
     busy = work.new or work.drop or throttled or resteered or site.target.sweeper.is_stalled(work, live)
-    return SweepPlan(receipt.replace(name=name), len(trials), new, kept, dropped, work if busy else None)
+    goal, launch = site.config.sweep.goal, ""
+    if same and same.settings.get("goal") == goal and not (work.new or work.drop):
+        launch = same.launch  # also if a trial has been purged since
+    if goal and not launch:
+        launch = digest(sorted((*staying, *(spec.name for spec in work.new))), goal, length=16)
+    return SweepPlan(
+        receipt.replace(name=name, launch=launch), len(trials), new, kept, dropped, work if busy else None
+    )

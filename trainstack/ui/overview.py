@@ -50,7 +50,7 @@ def _gpu_use(runs: Sequence[Status]) -> float | None:
 def _row(
     kind: str, stages: Mapping[str, Sequence[Status]], every: Sequence[Status], stack: str | None
 ) -> Json:
-    """`stages` has the runs that it shows, by their own name or their sweep's. `every` are all that it paid for."""
+    """`stages` has the runs to show, by their name or their sweep's. `every` adds those that only cost."""
     runs = [run for own in stages.values() for run in own]
     live, costs = [run for run in runs if run.live], [spent(run) for run in every]
     last = max(run.ended or run.created for run in runs)

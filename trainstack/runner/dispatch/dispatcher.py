@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Callable
 
 from ..files import Json
@@ -42,13 +43,23 @@ class Dispatcher:
             self._read([name for name, entry in self._runs.items() if not entry.has_ended], many=True)
         else:
             self._runs = self._board.read_many(names)
+            self._note_ends(self._runs.values())
         self._read_all_at = time.monotonic() + max(READ_ALL_EVERY, len(names) / 5)
 
     def _read(self, names: list[str], many: bool = False) -> None:
         found = self._board.read_many(names) if many else self._board.read(names)
         self._runs.update(found)
+        self._note_ends(found.values())
         for name in set(names) - found.keys():
             del self._runs[name]
+
+    def _note_ends(self, entries: Iterable[Entry]) -> None:
+        """A run whose runner died has recorded no end, and would go on costing a search its budget."""
+        for entry in (
+            one for one in entries if self._search and one.has_ended and "ended" not in one.progress
+        ):
+            last = self._board.folder(entry.name).attempts()[-1:] if entry.progress.get("attempts") else []
+            entry.progress["ended"] = last[0].last_seen() if last else time.time()
 
     def _fresh(self, name: str) -> Entry | None:
         self._read([name])

@@ -12,7 +12,7 @@ from ..files import Json
 from ..hosts.base import MOUNTS, RUNS, Host
 from .board import CHANGEABLE, LEAVING, STOPPING, Board, Entry, choice_number
 
-MOVING = "moving"  # the number of the choice whose job was withdrawn, until the next has one
+MOVING = "moving"  # the number of the choice whose job was last withdrawn
 
 
 def launch_key(kind: str, choice: int) -> str:

@@ -6,7 +6,7 @@ import time
 from ...model.record import DEPENDENCY, UNSUBMITTED, read_record, restarting
 from ...model.spec import Status
 from ...runner import EXIT_RESTART
-from ...runner.dispatch.board import choices_left
+from ...runner.dispatch.board import choice_number, choices_left
 from ...runner.dispatch.records import MOVING
 from ...runner.files import Json
 from ...runner.hosts.batch.jobs import SETTLING, has_ended, lacked_capacity
@@ -58,7 +58,9 @@ def _from_batch(record: Json, progress: Json, job: Json | None) -> Json:
         if state not in (None, "SUCCEEDED", "FAILED"):
             return {"state": "running", "reason": "stopping"}
         return {"state": "cancelled", "reason": record["cancelled"], **ended}
-    if record.get(MOVING) or (job and lacked_capacity(job) and choices_left(json.loads(record["spec"]))):
+    spec = json.loads(record["spec"]) if MOVING in record or (job and lacked_capacity(job)) else {}
+    is_moving = record.get(MOVING) == str(choice_number(spec)) or (MOVING in record and "job" not in record)
+    if is_moving or (job and lacked_capacity(job) and choices_left(spec)):
         return UNSUBMITTED | {"cause": "fallback"}
     if "job" not in record:
         return UNSUBMITTED

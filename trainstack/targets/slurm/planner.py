@@ -8,6 +8,7 @@ from ...config.load import RunRequest
 from ...config.slurm import SlurmJob
 from ...errors import printable
 from ...hardware.profile import Profile
+from ...model.identity import SWEEP
 from ...model.location import Location
 from ...model.spec import RunSpec, SlurmSpec
 from ...model.units import show_seconds
@@ -148,7 +149,9 @@ class SlurmPlanner(Planner):
             omitted=options.left_out(job),
         )
         if request.may_need_dispatcher:
-            slurm = slurm.replace(feeder=self._feeder(slurm, target if connect else None))
+            # Slurm's own dependencies do for a plain pipeline, which must not be refused over a dispatcher.
+            is_certain = request.config.fallback or request.steered or SWEEP in request.config.after
+            slurm = slurm.replace(feeder=self._feeder(slurm, target if connect and is_certain else None))
         if refusal := connect and target.ask_once("refusal", options=tuple(sbatch.arguments(slurm))):
             self.findings.add(
                 request.key("profile"),

@@ -7,7 +7,7 @@ from ...bundle import runner_zip
 from ...model.spec import RunSpec, SlurmSpec, Status
 from ...runner.files import Json
 from ...runner.hosts.slurm.squeue import clusters_in
-from ..sweeper import Sweeper, SweepWork
+from ..sweeper import Sweeper, SweepWork, needs_dispatcher
 from .options import feeder_options
 from .target import SlurmTarget, endings
 
@@ -43,7 +43,8 @@ class SlurmSweeper(Sweeper[SlurmTarget]):
         self, work: SweepWork, plan: Json, live: Sequence[Status], secrets: Mapping[str, str]
     ) -> None:
         self.target.prepared([run.spec for run in live if not run.submitted])
-        job, runner = _job_of(live[-1].spec), base64.b64encode(runner_zip()).decode()
+        deciding = [run for run in live if needs_dispatcher(work, [run])] or live
+        job, runner = _job_of(deciding[-1].spec), base64.b64encode(runner_zip()).decode()
         options = job.feeder or feeder_options(job.options, None)
         self.target.ask("start_feeder", plan=plan, runner=runner, options=options, python=job.python)
 

@@ -115,7 +115,7 @@ class BatchBoard(RecordBoard):
         if job is None:
             _change_unchanged(entry, {CLAIM: repr(time.time())})
             job = aws.batch("SubmitJob", submission)["jobId"]
-        note(entry.name, 8, job=job, submitted=repr(time.time()), **{MOVING: ""})
+        note(entry.name, 8, job=job, submitted=repr(time.time()))
 
     def withdraw(self, entry: Entry) -> bool:
         _change_unchanged(entry, {MOVING: str(choice_number(entry.spec))})

@@ -6,10 +6,12 @@ import fcntl
 from collections.abc import Sequence
 
 from ... import LIVE
+from ...dispatch import group_of
 from ...dispatch.board import STARTED, STOPPING, WAITING, Entry
 from ...dispatch.folders import FolderBoard
 from ...files import Json
 from ..base import Host
+from . import gpus
 from .host import local_host
 from .python import OwnPython
 from .start import is_locked, start
@@ -37,7 +39,9 @@ class LocalBoard(FolderBoard):
             if has_runner:
                 entry.state = STOPPING if folder.cancel_reason() else STARTED
             else:
-                entry.state = "lost" if entry.progress["attempts"] else WAITING
+                # A run in a group that has only waited for GPUs is started again.
+                has_begun = entry.progress["attempts"] or (not group_of(entry.spec) and gpus.claim_of(folder))
+                entry.state = "lost" if has_begun else WAITING
         return entry
 
     def read(self, names: Sequence[str]) -> dict[str, Entry]:

@@ -39,6 +39,7 @@ class SlurmBoard(FolderBoard):
         super().__init__(folder)
         self._login = Login(str(self.runs.parent))
         self._jobs: dict[str, list[Json] | None] = {}  # of the runs that have one; None until Slurm is asked
+        self._noted: dict[str, Json] = {}  # what sbatch had answered for each, when Slurm was last asked
         self._asked, self._pause = float("-inf"), ASK_EVERY
         self._lock = (self.own_folder() / "lock").open("a")
 
@@ -53,11 +54,16 @@ class SlurmBoard(FolderBoard):
         return home_host(folder, spec, 0, "", files.read(folder.secrets) or {})
 
     def _ask(self, names: Sequence[str]) -> None:
-        found = find_jobs({name: self._login.submission(name)[0] for name in names})
+        submissions = {name: self._login.submission(name) for name in names}
+        found = find_jobs({name: key for name, (key, _) in submissions.items()})
+        self._noted.update({name: noted for name, (_, noted) in submissions.items()})
         self._jobs.update({name: live(jobs) for name, jobs in found.items()})
 
     def _state(self, entry: Entry) -> str:
-        noted, jobs = self._login.submission(entry.name)[1], self._jobs.get(entry.name)
+        noted = self._login.submission(entry.name)[1]
+        if self._noted.get(entry.name) != noted:  # what Slurm has said was of an earlier job
+            self._jobs.pop(entry.name, None)
+        jobs = self._jobs.get(entry.name)
         reason = self.folder(entry.name).cancel_reason()
         if reason:
             entry.progress["reason"] = reason
