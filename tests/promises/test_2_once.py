@@ -7,7 +7,6 @@ from support.waiting import until
 
 
 @pytest.mark.every_target
-@pytest.mark.by_hand("batch", "slurm")
 @pytest.mark.long
 def test_finished_killed_and_hand_deleted_runs_stay_so(stack, repo):
     stack.launch(

@@ -7,7 +7,6 @@ import pytest
 
 @pytest.mark.each_trainer
 @pytest.mark.every_target
-@pytest.mark.by_hand("batch", "slurm")
 def test_changing_or_dropping_a_live_run_needs_its_name(stack, repo):
     name = stack.start(repo)
     stack.set({"run.env.RATE": "0.1", "run.replace": "another-run"})

@@ -1,6 +1,9 @@
 """Promise 5: mistakes show at preview, all at once, each with its key, value and fix."""
 
+import pytest
 
+
+@pytest.mark.every_target
 def test_every_mistake_is_reported_together(stack, repo):
     (repo.path / "escape.sh").symlink_to("/etc/passwd")
     repo.commit({"configs/base.yaml": ""})
@@ -39,8 +42,11 @@ def test_every_mistake_is_reported_together(stack, repo):
         ('runs.g.shm = "2Gi"', "use 1Gi"),
         ('runs.h.env.CHECKPOINT_DIR = "/s3/checkpoints"', "$TRAIN_CHECKPOINT_DIR"),
     ]
-    if stack.target == "kubernetes":  # `local` costs nothing
+    if stack.target in ("kubernetes", "batch"):  # `local` costs nothing
         expected.append(('runs.i.budget = "100"', "set runs.i.timeout to 3h38m36s"))
+    if stack.target == "slurm":  # whose machines and prices are not the profiles'
+        expected.remove(('runs.f.memory = "16Gi"', "at most 13Gi"))
+        expected += [('runs.i.budget = "100"', "price_per_hour"), ('runs.i.profile = "a100-80"', "slurm.*")]
     assert f"{len(expected)} mistakes" in said
     for mistake, fix in expected:
         assert fix in said.partition(mistake)[2].splitlines()[1], mistake

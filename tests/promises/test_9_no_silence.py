@@ -9,19 +9,21 @@ from testbed import images
 
 
 @pytest.mark.long
-def test_wait_status_report_and_cp_say_what_a_run_that_succeeded_lacks(local):
+@pytest.mark.every_target
+@pytest.mark.by_hand("kubernetes", "slurm")
+def test_wait_status_report_and_cp_say_what_a_run_that_succeeded_lacks(stack):
     command = """false; echo 1 > model.pt; echo '{"loss": NaN}' >> "$TRAIN_METRICS_FILE\""""
-    name = local.launch({"run.command": command})
-    assert "warning: It has diverged" in local.cli("wait")
-    assert [one["kind"] for one in local.status()["warnings"]] == ["step-failed", "diverged"]
-    shown = local.cli("status")
+    name = stack.launch({"run.command": command})
+    assert "warning: It has diverged" in stack.cli("wait")
+    assert [one["kind"] for one in stack.status()["warnings"]] == ["step-failed", "diverged"]
+    shown = stack.cli("status")
     assert all(words in shown for words in ("1 file, 2 bytes: model.pt", "run.strict", f"cp {name}:files ."))
-    (row,) = json.loads(local.cli("report", "--json"))
-    assert (row["warnings"], row["best"]) == (local.status()["warnings"], False)
-    said = local.cli("cp", ":checkpoints", ".")
+    (row,) = json.loads(stack.cli("report", "--json"))
+    assert (row["warnings"], row["best"]) == (stack.status()["warnings"], False)
+    said = stack.cli("cp", ":checkpoints", ".")
     assert ("Copied" in said, f"is in {name}:files" in said) == (False, True)
-    assert "files                  1 file" in local.cli("purge", name, "--yes")
-    assert not (local.runs / name).exists()
+    assert "files                  1 file" in stack.cli("purge", name, "--yes")
+    assert not (stack.runs / name).exists()
 
 
 @pytest.mark.bed

@@ -61,7 +61,7 @@ def report(
     if [one.lower() for one in runs or ()] == ["all"]:
         title, found = "runs", session.runs()
     else:
-        selections = [session.select(text) for text in runs or [session.last_sweep()]]
+        selections = list(map(session.select, runs)) if runs else [session.select(session.last_sweep())]
         title = ", ".join(one.sweep or one.runs[0].name for one in selections)
         found = list({run.name: run for one in selections for run in one.runs}.values())
     result = report_on(

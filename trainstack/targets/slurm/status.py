@@ -76,7 +76,7 @@ def _from_slurm(run: Json) -> Json:
         return progress | {"reason": "by its folder, as Slurm hides other users' jobs"}
     if not (run["submitted"] or progress["attempts"] or run["cancel"]):
         return progress | UNSUBMITTED
-    ending = _ended(run, progress) | {"ended": run["last_seen"], "loads": []}
+    ending: Json = _ended(run, progress) | {"ended": run["last_seen"], "loads": []}
     is_dropped = follows and not run["cancel"] and ending["state"] == "cancelled"
     return progress | ending | ({"cause": DEPENDENCY} if is_dropped else {})
 
