@@ -55,7 +55,11 @@ def test_text_stays_text(report):
     assert json.loads(data)["rows"][2]["env.N"] == HOSTILE
 
 
-@given(st.lists(st.binary(max_size=20).filter(lambda line: b"{" not in line and line.strip()), max_size=8))
+def is_noise(line):
+    return b"{" not in line and line.decode("utf-8-sig", errors="replace").strip()
+
+
+@given(st.lists(st.binary(max_size=20).filter(is_noise), max_size=8))
 def test_a_bad_line_loses_only_itself(noise):
     bad = [*noise, b'{"loss": 0.']
     found = summarise(
