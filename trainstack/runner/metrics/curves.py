@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from ..files import Json, printable
-from . import MOST_NAMES, STEPS, messages, rows
+from . import MOST_NAMES, STEPS, chunks, messages, rows
 
 POINTS = 100  # kept of each curve, and up to twice as many
+FEWEST_ROWS = 8  # that are quicker to add by column than one by one
+
+
+def _step(row: Json, number: int) -> float:
+    """A row's x on a curve: its first counter, or else its number."""
+    step: float = next(iter(rows.position(row).values()), number)
+    return step
 
 
 class _Series:
@@ -38,6 +47,17 @@ class _Series:
                 self.points, self.stride = self.points[::2], self.stride * 2
         self.seen += 1
 
+    def extend(self, column: chunks.Column, step_at: Callable[[int], float]) -> None:
+        """Add finite values of the same attempt. Only the last and those that the curve keeps need `add`."""
+        self.lowest = min(self.lowest, min(column.values))
+        self.highest = max(self.highest, max(column.values))
+        start, end = self.seen, self.seen + len(column.values)
+        while self.seen < end:
+            until_next_kept = -self.seen % self.stride
+            self.seen = min(self.seen + until_next_kept, end - 1)
+            at = self.seen - start
+            self.add(self.attempt, step_at(column.indexes[at]), column.values[at])
+
     def curve(self) -> list[list[float]]:
         return (
             self.points if not self.points or self.points[-1] is self.newest else [*self.points, self.newest]
@@ -53,7 +73,7 @@ class _Stream:
     def add(self, attempt: int, row: Json) -> None:
         self.count += 1
         row = rows.flat(row)
-        step = next(iter(rows.position(row).values()), self.count)
+        step = _step(row, self.count)
         for name, value in row.items():
             finite = rows.is_number(value)
             if not (finite or rows.is_not_finite(value)):
@@ -67,6 +87,33 @@ class _Stream:
                 self.series[name].add(attempt, step, value)
             else:
                 self.series[name].last = value
+
+    def extend(self, attempt: int, chunk: list[Json]) -> None:
+        """Add many rows, with the same result as adding each."""
+        if len(chunk) < FEWEST_ROWS or not self._add_by_column(attempt, chunk):
+            for row in chunk:
+                self.add(attempt, row)
+
+    def _add_by_column(self, attempt: int, chunk: list[Json]) -> bool:
+        """False, with nothing added, if the rows make no table, or begin a series or its next attempt."""
+        columns = chunks.columns(chunks.Column(range(len(chunk)), chunk))
+        if columns is None:
+            return False
+        updates = []
+        for name, column in columns.items():
+            last = column.last()
+            if last is None:
+                continue
+            series, numbers = self.series.get(name), column.numbers()
+            if series is None or (numbers.values and series.attempt != attempt):
+                return False
+            updates.append((series, numbers, last))
+        for series, numbers, last in updates:
+            if numbers.values:
+                series.extend(numbers, lambda index: _step(chunk[index], self.count + index + 1))
+            series.last = last
+        self.count += len(chunk)
+        return True
 
 
 def all_rows(own: Iterable[bytes], collected: Iterable[bytes] = ()) -> list[Json]:
@@ -90,15 +137,15 @@ def summarise(own: Iterable[bytes], collected: Iterable[bytes] = ()) -> Json:
     """`own` are the lines of the script's metrics file, and `collected` those of the nodes' collectors."""
     streams = {(0, 0): _Stream()}
     skipped: list[int] = []
-    for number, line in enumerate(own, 1):
-        row = rows.parse(line)
-        streams[0, 0].add(0, row or {})
-        if row is None and len(skipped) <= messages.MOST_LINES:
-            skipped.append(number)
-    for key, attempt, values in filter(None, map(rows.parse_collected, collected)):
-        if key not in streams:
-            streams[key] = _Stream()
-        streams[key].add(attempt, values)
+    for lines in chunks.split(own):
+        parsed = chunks.parse(lines)
+        if None in parsed and len(skipped) <= messages.MOST_LINES:
+            skipped += [number for number, row in enumerate(parsed, streams[0, 0].count + 1) if row is None]
+        streams[0, 0].extend(0, [row or {} for row in parsed])
+    for lines in chunks.split(collected):
+        by_stream = sorted(chunks.parse_collected(lines), key=itemgetter(0))
+        for (key, attempt), group in groupby(by_stream, itemgetter(0, 1)):
+            streams.setdefault(key, _Stream()).extend(attempt, [row for _, _, row in group])
     series: dict[str, _Series] = {}
     for key in sorted(streams):
         for name, one in streams[key].series.items():
@@ -110,6 +157,6 @@ def summarise(own: Iterable[bytes], collected: Iterable[bytes] = ()) -> Json:
         "max": {name: one.highest for name, one in series.items() if one.newest},
         "curves": {name: curve for name, curve in curves.items() if len(curve) > 1},
         "diverged": rows.diverged({name: one.last for name, one in series.items()}),
-        "skipped": skipped,
+        "skipped": skipped[: messages.MOST_LINES + 1],
         "too_many": any(stream.too_many for stream in streams.values()),
     }

@@ -54,7 +54,7 @@ def parse_collected(line: bytes) -> tuple[tuple[int, int], int, Json] | None:
     try:
         source, rank, attempt, row = json.loads(line)
         return (SOURCES.index(source), rank), attempt, row
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         return None
 
 

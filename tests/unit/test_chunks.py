@@ -1,0 +1,101 @@
+"""Metrics that are summed up in chunks give what they give line by line."""
+
+import json
+import random
+from unittest import mock
+
+import pytest
+
+from trainstack.runner.metrics import chunks, curves
+
+ODD_VALUES = (
+    *("NaN", "-Infinity", "1e999", "1e300", "9" * 400, "0", "0.0", "-0.0", "true", "null", "[1]", "{}"),
+    *('"nan"', '"text"', '{"acc": 7}', '{"top": {"5": 1}}'),
+)
+ODD_LINES = (
+    [b'{"step": 3, "lo'],
+    [b"\n"],
+    [b"[1]\n"],
+    [b"\xff\n"],
+    [b'\xef\xbb\xbf{"loss": -1}\n'],
+    [b'{"loss": nan}\n'],
+    [b'{"loss": -2, "deep": ' + b"[" * 20 + b"]" * 20 + b"}\n"],
+    [b"[" * 5000 + b"\n"],
+    [b'{"loss": -3}, {"loss": -4}\n'],
+    # Each of these is valid JSON once its lines are joined, and has as many values as it should.
+    [b'{"loss": -5, "a": [{}\n', b"{}]}\n", b"{}, {}\n"],
+    [b'{"loss": -6, "a": [1\n', b"2]}\n", b"{}, 0, {}\n"],
+    [b'{"loss": -7, "a": "', b'"}', b"{}, 0, {}"],
+    [b'["csv", 0, 1, {"loss": -8, "a": [1\n', b"2]}]\n", b'["csv", 0, 1, {}], 0, ["csv", 0, 1, {}]\n'],
+    [b'["unknown", 0, 1, {"loss": -9}]\n'],
+)
+
+
+def line_by_line(own, collected):
+    with (
+        mock.patch.object(chunks, "CHUNK_LINES", 1),
+        mock.patch.object(chunks, "_load_together", side_effect=ValueError),
+        mock.patch.object(chunks, "columns", return_value=None),
+    ):
+        return curves.summarise(own, collected)
+
+
+def some_rows(draw, count):
+    """Training rows, among which are rarer names and odd values."""
+    oddness = draw.choice([0, 0.02, 0.3])
+    for step in range(count):
+        row = {"step": step, "loss": round(draw.uniform(-1, 1), 1), "val": f'{{"acc": {draw.random()}}}'}
+        for name, chance in (("epoch", 0.5), ("rare", 0.03), ("val/acc", 0.005), (f"new{step}", 0.005)):
+            if draw.random() < chance:
+                row[name] = draw.randrange(3)
+        for name in list(row):
+            if draw.random() < oddness:
+                row[name] = draw.choice(ODD_VALUES)
+        yield "{" + ", ".join(f'"{name}": {value}' for name, value in row.items()) + "}"
+
+
+def with_odd_lines(draw, texts):
+    lines = [text.encode() + draw.choice([b"\n", b"\r\n"]) for text in texts]
+    for odd in draw.sample(ODD_LINES, draw.choice([0, 1, 8])):
+        at = draw.randrange(len(lines))
+        lines[at:at] = odd
+    return lines
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_file_gives_what_it_gives_line_by_line(seed, monkeypatch):
+    draw = random.Random(seed)
+    monkeypatch.setattr(curves, "POINTS", draw.choice([2, 10]))
+    monkeypatch.setattr(curves, "MOST_NAMES", draw.choice([4, 100]))
+    monkeypatch.setattr(chunks, "CHUNK_LINES", draw.choice([5, 30]))
+    monkeypatch.setattr(curves, "FEWEST_ROWS", 1)
+    own = with_odd_lines(draw, some_rows(draw, 300))
+    attempts = (
+        f'["{draw.choice(["csv", "pattern"])}", {draw.randrange(2)}, {attempt}, {row}]'
+        for attempt, count in enumerate([200, 30, 150], 1)
+        for row in some_rows(draw, count)
+    )
+    collected = with_odd_lines(draw, attempts)
+    for files in ((own, []), ([], collected)):
+        assert json.dumps(curves.summarise(*files)) == json.dumps(line_by_line(*files))
+
+
+@pytest.mark.parametrize("odd", ODD_LINES, ids=range(len(ODD_LINES)))
+def test_odd_lines_do_not_mend_each_other(odd):
+    own, collected = [b'{"loss": 1}\n', *odd], [b'["pattern", 0, 1, {"acc": 1}]\n', *odd]
+    assert curves.summarise(own, collected) == line_by_line(own, collected)
+
+
+def test_long_lines_make_short_chunks():
+    assert [len(one) for one in chunks.split([bytes(chunks.CHUNK_BYTES // 2)] * 5)] == [2, 2, 1]
+
+
+def test_only_the_first_chunk_of_a_plain_file_is_added_row_by_row(monkeypatch):
+    lines = [b'{"step": %d, "val": {"loss": 1}}\n' % step for step in range(2000)]
+    monkeypatch.setattr(chunks, "CHUNK_LINES", 10)
+    with (
+        mock.patch.object(curves.rows, "parse") as parse,
+        mock.patch.object(curves.rows, "flat", wraps=curves.rows.flat) as flat,
+    ):
+        assert curves.summarise(lines)["last"] == {"step": 1999, "val/loss": 1}
+    assert (parse.call_count, flat.call_count) == (0, 2 * 10)
