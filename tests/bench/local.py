@@ -1,7 +1,10 @@
 """What needs no cluster: `up`, `render`, the watching commands, and the runner."""
 
 import itertools
+import json
 import os
+import random
+import resource
 import sys
 import time
 from pathlib import Path
@@ -159,8 +162,38 @@ def running(rounds, stack, target):
     limit_row("`logs --tail 100` on it", tail["tail"], "s", 0.4)
 
 
+def reporting(rounds, lines=1_000_000):
+    """CPU seconds of `trainstack report`, with all its processes, on that many lines of metrics."""
+    draw = random.Random(0).random
+    with fresh("local") as stack:
+        target = open_target(Location(target="local", home=stack.env["TRAINSTACK_HOME"]))
+        name = stack.launch({"run.command": "true"})
+        until(lambda: not target.observe(name).live, "the run to end")
+        path = target.folder(name).metrics
+        with path.open("w") as file:
+            for step in range(lines):
+                print(json.dumps({"step": step, "loss": draw(), "accuracy": draw(), "lr": 1e-4}), file=file)
+
+        def ours():
+            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            seconds(stack, CLI, "report", name)
+            return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+        def bare():
+            before = time.process_time()
+            with path.open() as file:
+                for line in file:
+                    json.loads(line)
+            return time.process_time() - before
+
+        found = medians(rounds, ours=ours, bare=bare)
+    what = f"`report` on {lines:,} lines of metrics, CPU time"
+    ratio_row(what, found["ours"], "`json.loads` of each", found["bare"], 2)
+
+
 def run(rounds):
     launching(rounds)
+    reporting(rounds)
     header("Measure", "Ours", "Goal")
     with fresh("local") as stack:
         target = open_target(Location(target="local", home=stack.env["TRAINSTACK_HOME"]))
