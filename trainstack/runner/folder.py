@@ -15,14 +15,8 @@ from .attempt import Attempt, decisive, outcome
 from .files import Json, printable
 
 LONGEST_WARNING = 700
-ATTEMPTS_OWN = (
-    "final",
-    "started",
-    "seconds",
-    "machine",
-    "fruitless",
-    "stood",
-)  # what a verdict says of its attempt alone
+# What a verdict says of its attempt alone.
+ATTEMPTS_OWN = ("final", "started", "seconds", "machine", "fruitless", "stood")
 
 
 def new_record(spec: Json) -> Json:

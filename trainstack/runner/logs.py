@@ -55,7 +55,7 @@ def start_of_last(blocks: Iterable[tuple[int, bytes]], lines: int) -> int:
     for position, block in blocks:
         if not lines:
             return position + len(block)
-        index = len(block) - final  # the final newline starts no line
+        index = len(block) - 1 if final else len(block)  # the final newline starts no line
         final = False
         while True:
             index = block.rfind(b"\n", 0, index)

@@ -42,5 +42,6 @@ def insist(write: Callable[[], Result]) -> Result:
 
 def with_advice(message: str) -> str:
     """By its text, since the error may come from another machine."""
-    full = any(os.strerror(number) in message for number in FULL)
-    return message + "\nFree some space there, and run the same command again." * full
+    if any(os.strerror(number) in message for number in FULL):
+        return f"{message}\nFree some space there, and run the same command again."
+    return message

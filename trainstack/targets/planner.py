@@ -72,10 +72,8 @@ class Planner(ABC):
 
     def aws_place(self, search: Search) -> AwsPlace:
         recorded = search.recorded.aws if search.recorded else None
-        last, name = (
-            recorded or (search.last.aws if search.last else None),
-            search.platform_name(self.config.role),
-        )
+        last = recorded or (search.last.aws if search.last else None)
+        name = search.platform_name(self.config.role)
         return find_place(self.config, name, last, search.connect and not recorded, self.findings)
 
     def complete(self, location: Location) -> StackConfig:

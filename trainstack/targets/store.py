@@ -121,7 +121,8 @@ class Store(ABC):
     def send(self, local: Path, path: str, force: bool = False) -> str:
         """Returns where the copy is."""
         local.stat()
-        args, answer = program(transfer, "unpack", self.locate(path), *["force"] * force), BytesIO()
+        options = ["force"] if force else []
+        args, answer = program(transfer, "unpack", self.locate(path), *options), BytesIO()
         _piped(lambda sink: transfer.pack(local, sink), lambda source: self.python(args, source, answer))
         return os.fsdecode(answer.getvalue())
 

@@ -78,7 +78,7 @@ def _command(head: bool) -> list[str]:
     flags = [
         "--block",
         "--disable-usage-stats",
-        *["--head"] * head,
+        *(["--head"] if head else []),
         *(f"--{key}={options[key]}" for key in options),
     ]
     return [sys.executable, "-m", "ray.scripts.scripts", "start", *flags]

@@ -61,12 +61,13 @@ def read_trainer_state(file: BinaryIO, mark: Json, attempt: int) -> Iterator[Jso
         history = [entry for entry in json.load(file)["log_history"] if isinstance(entry, dict)]
     except (ValueError, LookupError, TypeError, RecursionError):
         return
+
     # In a later attempt, the very same history means that the training has done those steps again.
-    earlier = [
-        [count, last, when]
-        for count, last, when in mark.get("seen", ())
-        if count <= len(history) - (when != attempt) and _checksum(history[count - 1]) == last
-    ]
+    def is_read(count: int, last: int, when: int) -> bool:
+        longest = len(history) if when == attempt else len(history) - 1
+        return count <= longest and _checksum(history[count - 1]) == last
+
+    earlier = [seen for seen in mark.get("seen", ()) if is_read(*seen)]
     if history:
         mark["seen"] = [*earlier, [len(history), _checksum(history[-1]), attempt]][-REMEMBERED:]
     for entry in history[max((count for count, _, _ in earlier), default=0) :]:

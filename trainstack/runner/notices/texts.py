@@ -49,9 +49,11 @@ def about_run(event: str, spec: Json, progress: Json, news: str, **fields: objec
 
 
 def where_it_stood(attempt: Json) -> str:
-    return "".join(
-        f" First to look at: {one['who'][0]}, at {one['place']}." for one in attempt.get("stood", [])[:1]
-    )
+    """A sentence that names the first rank to look at after a hang, or nothing."""
+    if not attempt.get("stood"):
+        return ""
+    first = attempt["stood"][0]
+    return f" First to look at: {first['who'][0]}, at {first['place']}."
 
 
 def about_sweep(spec: Json, records: list[Json]) -> Json:

@@ -36,8 +36,9 @@ def built_once(folder: Path, build: Callable[[Path, Path], None]) -> Path:
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_name(f"{folder.name}.lock").open("a") as lock:
-        for abandoned in folder.parent.glob(f".{folder.name}.*") if _lock(lock) else ():
-            shutil.rmtree(abandoned, ignore_errors=True)
+        if _lock(lock):
+            for abandoned in folder.parent.glob(f".{folder.name}.*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
         if folder.name not in files.names(folder.parent):
             scratch = files.scratch_name(folder)
             try:

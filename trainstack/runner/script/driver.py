@@ -103,7 +103,8 @@ def check() -> int:
     probe.join(PATIENCE)
     silent = f"NVIDIA's driver did not answer in {PATIENCE:.0f} seconds. {asked['fix']}"
     if problem := answers[0] if answers else silent:
-        text = f"{asked['subject']} asked for {asked['gpus']} GPU{'s' * (asked['gpus'] > 1)}, but {problem}"
+        unit = "GPUs" if asked["gpus"] > 1 else "GPU"
+        text = f"{asked['subject']} asked for {asked['gpus']} {unit}, but {problem}"
         complain(f"warning: {text}")
         RunFolder(Path(asked["folder"])).warn(KIND, text)
     return 0

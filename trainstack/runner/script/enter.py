@@ -54,8 +54,8 @@ def enter(spec: Json, host: Host, command: list[str]) -> int:
         env = origin.furnish(spec, host, attempt, env)
     if spec["idle_limit"]:
         idle.note_visit(host.visits)
-        for failure in shell.failures(host.own_folder(attempt))[:1]:
-            complain(f"warning: {failure}")
+        if failures := shell.failures(host.own_folder(attempt)):
+            complain(f"warning: {failures[0]}")
     os.chdir(host.folder.checkpoints if spec["idle_limit"] and not is_from_a_run else root)
     command = command or [shell.find()]
     if spec["framework"] == "ray":

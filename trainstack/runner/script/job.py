@@ -68,9 +68,10 @@ class Job:
 
     def prepare(self) -> None:
         """Call it once the checkpoint folder is complete, and before `start`."""
-        for earlier in self._folder.attempts()[:-1] if self._host.keeps_work else ():
-            if earlier.unkept(self._host.rank).exists():  # its runner was killed
-                self._keep_files(earlier)
+        if self._host.keeps_work:
+            for earlier in self._folder.attempts()[:-1]:
+                if earlier.unkept(self._host.rank).exists():  # its runner was killed
+                    self._keep_files(earlier)
         outputs.link(self._spec["outputs"], self._root, self._folder)
         (self._marks / "linked").touch()
         self._collector.begin(self._root, self._attempt.number)

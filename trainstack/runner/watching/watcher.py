@@ -49,7 +49,8 @@ class Watcher:
     def _sample(self) -> None:
         pids = self._job.pids()
         # Ray's own processes write logs whether or not the script goes on.
-        self._writes += self._spec["framework"] != "ray" and self._meter.has_written(pids)
+        if self._spec["framework"] != "ray" and self._meter.has_written(pids):
+            self._writes += 1
         signs = {
             "begun": self._job.has_begun(),
             "signs": [self._log.received, self._writes],

@@ -20,7 +20,8 @@ MAX_PUBLISHED = 8192  # an SSM parameter's limit
 
 
 def queue_name(place: AwsPlace, profile: str, spot: bool) -> str:
-    return place.named(f"{slug(profile)}-{digest(profile, length=4)}{'-spot' * spot}")
+    name = f"{slug(profile)}-{digest(profile, length=4)}"
+    return place.named(f"{name}-spot" if spot else name)
 
 
 def multi_node_queue(place: AwsPlace, profile: str) -> str:

@@ -40,10 +40,8 @@ def capacity(place: AwsPlace, layout: BatchLayout | None, runs: Sequence[Status]
         for index, queue in enumerate(layout.queues(place, profile.name)):
             own = [run for run in runs if run.live and run.spec.job and run.spec.job.queue == queue]
             used = sum(run.spec.gpus * run.spec.nodes for run in own if run.state != "queued")
-            rented, waiting = (
-                sum(one.pool == queue for one in machines),
-                sum(run.state == "queued" for run in own),
-            )
+            rented = sum(one.pool == queue for one in machines)
+            waiting = sum(run.state == "queued" for run in own)
             limit = profile.max_gpus if profile.has_gpus else None
             if own or rented or index == 0:
                 pools.append(Pool(queue, "queue", profile.name, rented, used, limit, waiting))

@@ -114,13 +114,9 @@ def _place_job(
         if value:
             findings.add(request.key(key), None, "it is for Kubernetes", "remove it.")
     if (run.fallback or request.prunes) and not layout.steers:
-        key, what = (
-            request.key("fallback") if run.fallback else "sweep.prune",
-            "the platform is of an earlier release",
-        )
-        findings.add(
-            key, None, f"{what}, whose dispatcher may not stop a job", "run `pulumi up` on the platform."
-        )
+        key = request.key("fallback") if run.fallback else "sweep.prune"
+        what = "the platform is of an earlier release, whose dispatcher may not stop a job"
+        findings.add(key, None, what, "run `pulumi up` on the platform.")
     if run.spot and run.nodes > 1:
         findings.add(
             request.key("spot"), "true", "Batch runs no multi-node job on spot", "remove it, or use one node."
@@ -176,13 +172,8 @@ class BatchPlanner(Planner):
     ) -> tuple[Offer, ...]:
         assert location.aws
         if self.config.role == "run":
-            return (
-                _attach(
-                    location.aws,
-                    seen if isinstance(seen, BatchLayout) and not connect else None,
-                    self.findings,
-                ),
-            )
+            remembered = seen if isinstance(seen, BatchLayout) and not connect else None
+            return (_attach(location.aws, remembered, self.findings),)
         return (_provide(self.config, location.aws, scope, library, connect, self.findings),)
 
     def place(

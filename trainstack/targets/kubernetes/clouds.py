@@ -13,7 +13,7 @@ Place = AwsPlace | GcpPlace
 def complete(config: StackConfig, place: Place) -> StackConfig:
     """The config of the same platform on a cluster that exists already."""
     settings, changes = config.kubernetes, dict[str, object]()
-    addons = ["trainer", *["kueue"] * bool(config.quota.teams)]
+    addons = ["trainer", "kueue"] if config.quota.teams else ["trainer"]
     if isinstance(place, AwsPlace):
         addons += ["karpenter", "nvidia", "efa"]
         changes |= dict.fromkeys(("cluster_name", "interruption_queue"), place.prefix)
@@ -26,13 +26,9 @@ def complete(config: StackConfig, place: Place) -> StackConfig:
 def login_command(place: Place) -> list[str]:
     if isinstance(place, GcpPlace):
         return ["gke-gcloud-auth-plugin", "--use_application_default_credentials"]
-    where = [
-        "--cluster-name",
-        place.prefix,
-        "--region",
-        place.region,
-        *["--profile", place.profile] * bool(place.profile),
-    ]
+    where = ["--cluster-name", place.prefix, "--region", place.region]
+    if place.profile:
+        where += ["--profile", place.profile]
     return ["aws", "eks", "get-token", *where, "--output", "json"]
 
 

@@ -44,9 +44,8 @@ def _holders(pods: Iterable[tuple[Json, int]]) -> str:
         who: ", ".join(filter(None, (who[1], f"{gpus[who]} GPU" if gpus[who] else ""))) for who in gpus
     }
     named = [f"{who[0]} ({detail})" if detail else who[0] for who, detail in details.items()]
-    return ", ".join(named[:MOST_NAMED]) + (
-        f" and {len(named) - MOST_NAMED} more" * (len(named) > MOST_NAMED)
-    )
+    listed = ", ".join(named[:MOST_NAMED])
+    return f"{listed} and {len(named) - MOST_NAMED} more" if len(named) > MOST_NAMED else listed
 
 
 def _place_in_queue(workload: Json) -> tuple[bool, int, str]:

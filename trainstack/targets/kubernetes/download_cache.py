@@ -114,9 +114,8 @@ def config_map(namespace: str, data: object) -> Json:
 
 
 def service(namespace: str) -> Json:
-    metadata = _metadata(namespace) | {
-        "annotations": {"pulumi.com/skipAwait": "true"}
-    }  # its pod comes after it
+    # Pulumi must not wait for its pod, which is made after it.
+    metadata = _metadata(namespace) | {"annotations": {"pulumi.com/skipAwait": "true"}}
     return kinds.SERVICE.new(metadata, spec={"selector": LABELS, "ports": [{"port": PORT}]})
 
 
@@ -159,9 +158,8 @@ def deployment(settings: CacheConfig, namespace: str, claim: str, scope: str, ru
             {"name": "settings", "configMap": {"name": NAME}},
         ],
     }
-    version = {
-        "trainstack/settings": digest(contents(settings, namespace, "", rules))
-    }  # nginx reads them at its start
+    # nginx reads its settings only at its start, so a change must replace the pod.
+    version = {"trainstack/settings": digest(contents(settings, namespace, "", rules))}
     template = with_rules({"metadata": {"labels": LABELS, "annotations": version}, "spec": pod}, rules)
     spec = {
         "replicas": 1,

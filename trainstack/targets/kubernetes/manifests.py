@@ -107,7 +107,7 @@ def _rights(spec: RunSpec) -> list[tuple[Kind, Json]]:
         {"apiGroups": [group], "resources": [resource], "resourceNames": [name], "verbs": verbs}
         for group, resource, name, verbs in (
             ("", "configmaps", record_name(spec.name), ["get", "patch"]),
-            (job.group, job.plural, spec.name, ["get", *["delete"] * (job == kinds.RAY_JOB)]),
+            (job.group, job.plural, spec.name, ["get", "delete"] if job == kinds.RAY_JOB else ["get"]),
         )
     ]
     if job == kinds.TRAIN_JOB:  # to learn what ended a container before it

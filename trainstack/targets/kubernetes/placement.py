@@ -114,10 +114,8 @@ def _check_pool_limit(request: RunRequest, profile: Profile, asked: RunSpec, fin
 def _check_quota(request: RunRequest, asked: RunSpec, layout: Layout, findings: Findings) -> None:
     if layout.quota is None:
         return
-    quota, nodes = (
-        layout.quota.for_profile(request.config.profile, layout.features.kueue),
-        request.config.nodes,
-    )
+    quota = layout.quota.for_profile(request.config.profile, layout.features.kueue)
+    nodes = request.config.nodes
     for key, each, limit, show in (
         ("gpus", asked.gpus, quota.gpus, str),
         ("cpu", asked.cpu, quota.cpu, show_cores),

@@ -48,8 +48,8 @@ def survey_cluster(
     surveys = [Survey(api.within(one.namespace), to.config, one, findings) for one in layouts] if api else []
     for survey in surveys:
         survey.check_platform()
-    for survey in surveys[:1]:
-        survey.check_runs(runs)
+    if surveys:
+        surveys[0].check_runs(runs)
     return surveys
 
 
@@ -136,8 +136,8 @@ class KubernetesPlanner(Planner):
         surveys = survey_cluster(to, self.findings)
         for survey in surveys:
             yield from examine(survey.api, survey.layout)
-        for survey in surveys[:1]:
-            yield from examine_nodes(survey.api)
+        if surveys:
+            yield from examine_nodes(surveys[0].api)
 
 
 PLANNER = KubernetesPlanner

@@ -44,8 +44,10 @@ def wants_pools(settings: KubernetesConfig) -> bool:
 
 def namespaces(config: StackConfig) -> list[str]:
     """Those that a stack provisions."""
-    own = "namespace" in config.kubernetes.model_fields_set or not config.quota.teams
-    return list(dict.fromkeys([config.kubernetes.namespace] * own + sorted(config.quota.teams)))
+    teams = sorted(config.quota.teams)
+    if teams and "namespace" not in config.kubernetes.model_fields_set:
+        return teams
+    return list(dict.fromkeys([config.kubernetes.namespace, *teams]))
 
 
 class Features(Stored, frozen=True):

@@ -36,8 +36,10 @@ def _mebibytes(value: str) -> int | None:
 
 def _minutes(value: str) -> int | None:
     """From any of sbatch's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
-    missing = 2 - value.count(":") if "-" in value else int(":" not in value)
-    seconds = seconds_of(value + ":00" * missing)
+    wanted_colons = 2 if "-" in value else 1
+    while value.count(":") < wanted_colons:
+        value += ":00"
+    seconds = seconds_of(value)
     return None if seconds is None else math.ceil(seconds / 60)
 
 

@@ -75,11 +75,9 @@ def gpus_per_node(options: Mapping[str, str], spec: RunSpec) -> int:
 def seconds_of(limit: str | None) -> int | None:
     """From [days-][hours:]minutes:seconds. None for "infinite"."""
     match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit or "")
-    return (
-        sum(int(part or 0) * size for part, size in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
-        if match
-        else None
-    )
+    if not match:
+        return None
+    return sum(int(part or 0) * size for part, size in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
 
 
 def shortest_stay(grace: int) -> int:
