@@ -24,6 +24,11 @@ def decisive(outcomes: list[Json]) -> Json:
     return min(outcomes, key=lambda one: (PRECEDENCE.index(one["state"]), one["ended"]))
 
 
+def without_evidence(result: Json) -> Json:
+    """An outcome without what a node adds only for the one that writes the verdict."""
+    return {key: value for key, value in result.items() if key not in ("found", "places")}
+
+
 class Attempt:
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from . import FORMAT, HANGS, MAX_INTERRUPTIONS, files, sharing
-from .attempt import Attempt, decisive, outcome
+from .attempt import Attempt, decisive, outcome, without_evidence
 from .files import Json, printable
 
 LONGEST_WARNING = 700
@@ -178,8 +178,7 @@ class RunFolder:
         if silent or not results:
             vanished = outcome("interrupted", "a node vanished without a word")
             results.append({**vanished, "ended": attempt.last_seen()})
-        result = {key: value for key, value in decisive(results).items() if key not in ("found", "places")}
-        return self.close(attempt, result, retries)
+        return self.close(attempt, without_evidence(decisive(results)), retries)
 
     def end(self, state: str, reason: str, **details: object) -> None:
         """End the run from outside, once no runner is left. An earlier ending stands."""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from .. import bundle
 from ..errors import TrainstackError
 from ..model.spec import Status
 from .base import Target
@@ -34,14 +33,11 @@ class EventCopies:
                 self._fetch(store, group)
 
     def _fetch(self, store: Store, runs: Sequence[Status], *work: str) -> None:
-        text, runner = bundle.call("event_files", "main")
         more = True
         while more:
             known = {run.name: self.sizes.setdefault(run.name, {}) for run in runs}
-            with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as answer:
-                request.write(runner + json.dumps(known).encode() + b"\n")
-                request.seek(0)
-                store.python(["-I", "-c", text, str(store.folder.path.parent), *work], request, answer)
+            with tempfile.TemporaryFile() as answer:
+                store.call_runner("event_files", work, json.dumps(known), answer)
                 answer.seek(0)
                 more = self._append(answer)
 

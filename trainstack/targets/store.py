@@ -106,13 +106,17 @@ class Store(ABC):
         rows = (line.split() for line in self.ask(program(transfer, "measure", *paths)).splitlines())
         return [(int(count), int(size)) for count, size in rows]
 
-    def gather(self, names: Sequence[str], what: str) -> dict[str, Any]:
-        text, runner = bundle.call("gather", "main")
-        args, answer = ["-I", "-c", text, str(self.folder.path.parent), what], BytesIO()
+    def call_runner(self, module: str, args: Sequence[str], line: str, sink: IO[bytes]) -> None:
+        """Run `main` of a runner's module, with the folder of all runs, `args`, and a line of input."""
+        text, runner = bundle.call(module, "main")
         with tempfile.TemporaryFile() as source:
-            source.write(runner + " ".join(names).encode() + b"\n")
+            source.write(runner + line.encode() + b"\n")
             source.seek(0)
-            self.python(args, source, answer)
+            self.python(["-I", "-c", text, str(self.folder.path.parent), *args], source, sink)
+
+    def gather(self, names: Sequence[str], what: str) -> dict[str, Any]:
+        answer = BytesIO()
+        self.call_runner("gather", [what], " ".join(names), answer)
         return dict(zip(names, map(json.loads, answer.getvalue().splitlines()), strict=True))
 
     def remove(self, *paths: Path) -> None:

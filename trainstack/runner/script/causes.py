@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from .. import logs
+from ..attempt import without_evidence
 from ..files import Json
 
 SEARCHED_LINES = 200  # at the log's end, in which any sign counts
@@ -207,4 +208,4 @@ def first_failure(result: Json, outcomes: dict[int, Json]) -> Json:
     if is_echo and told and not result.get("found", {}).get("telling"):
         rank = min(told)
         result = explain({**result, "reason": f"the script failed on node {rank}"}, told[rank])
-    return {key: value for key, value in result.items() if key not in ("found", "places")}
+    return without_evidence(result)

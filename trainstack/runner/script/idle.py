@@ -32,8 +32,7 @@ def _cpu_from_proc(is_ours: Callable[[Path], bool]) -> dict[str, float]:
     for process in table.PROC.glob("[0-9]*"):
         with contextlib.suppress(OSError, ValueError):
             if int(process.name) != os.getpid() and is_ours(process):
-                fields = (process / "stat").read_bytes().rpartition(b")")[2].split()
-                used[process.name] = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+                used[process.name] = table.cpu_seconds(int(process.name))
     return used
 
 

@@ -27,9 +27,12 @@ def _latest(evidence: Evidence, reason: str, about: Callable[[Json], bool]) -> l
     )
 
 
+def _events_of(pod: Json, reason: str, evidence: Evidence) -> list[Json]:
+    return _latest(evidence, reason, lambda subject: subject.get("uid") == pod["metadata"].get("uid"))
+
+
 def _said_of(pod: Json, reason: str, evidence: Evidence) -> list[str]:
-    events = _latest(evidence, reason, lambda subject: subject.get("uid") == pod["metadata"].get("uid"))
-    return [event.get("message", "") for event in events]
+    return [event.get("message", "") for event in _events_of(pod, reason, evidence)]
 
 
 def _holders(pods: Iterable[tuple[Json, int]]) -> str:
@@ -141,14 +144,7 @@ def _unplaced(pod: Json, evidence: Evidence) -> Finding:
         return "pool-limit", "its node pool is at its limit"
     if _said_of(pod, "TriggeredScaleUp", evidence) and not _said_of(pod, "FailedScaleUp", evidence):
         return "node-starting", "a node is starting for it"
-
-    def about_pod(subject: Json) -> bool:
-        return bool(subject.get("uid") == pod["metadata"].get("uid"))
-
-    events = [
-        *_latest(evidence, "Nominated", about_pod)[:1],
-        *_latest(evidence, "FailedScheduling", about_pod),
-    ]
+    events = [*_events_of(pod, "Nominated", evidence)[:1], *_events_of(pod, "FailedScheduling", evidence)]
     own = (one for one in events if one.get("source", {}).get("component") == "karpenter")
     latest = max(own, key=lambda one: one.get("lastTimestamp") or "", default=None)
     if latest and latest["reason"] == "Nominated":

@@ -117,13 +117,19 @@ def as_arguments(options: Mapping[str, str]) -> tuple[str, ...]:
     )
 
 
+def from_arguments(arguments: Sequence[str]) -> Options:
+    """The value of each `--name=value`, by name. A flag's is empty."""
+    parts = (argument[2:].partition("=") for argument in arguments)
+    return {name: value for name, _, value in parts}
+
+
 def left_out(options: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(name for name, value in options.items() if not _is_set(value))
 
 
 def feeder_options(of_run: Sequence[str], partition: str | None) -> tuple[str, ...]:
     """For a dispatcher: one CPU, charged as the run is. It asks for memory in the way that the run does."""
-    given = dict(option[2:].partition("=")[::2] for option in of_run)
+    given = from_arguments(of_run)
     own = {name: given[name] for name in FEEDER_KEEPS if name in given}
     own |= {name: "1024M" for name in ("mem", "mem-per-cpu") if name in given}
     own |= {"partition": partition} if partition else {}

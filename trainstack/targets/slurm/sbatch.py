@@ -8,7 +8,7 @@ from ...model.units import show_seconds
 from ...runner.folder import RunFolder
 from ...runner.hosts.slurm import options
 from ...runner.hosts.slurm.squeue import batch_script
-from .options import shortest_stay
+from .options import from_arguments, shortest_stay
 
 
 def arguments(slurm: SlurmSpec) -> list[str]:
@@ -32,7 +32,7 @@ def folder_of(home: str, name: str) -> RunFolder:
 def outlasting(spec: RunSpec) -> str:
     """What happens if the run's time limit is past its job's, which only an admin can raise."""
     assert spec.slurm
-    given = dict(option[2:].partition("=")[::2] for option in spec.slurm.options)
+    given = from_arguments(spec.slurm.options)
     minutes = int(given["time"]) if given.get("time", "").isdecimal() else None
     if minutes and spec.time_limit and spec.time_limit + shortest_stay(spec.grace) <= minutes * 60:
         return ""
