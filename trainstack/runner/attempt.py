@@ -53,7 +53,7 @@ class Attempt:
         return min((float(self.contact(rank)["started"]) for rank in self.members()), default=None)
 
     def joined_at(self, rank: int) -> float:
-        """By the clock that dates the files beside it."""
+        """When a node joined, by the file server's clock, which also dates the run's other files."""
         return (self.path / f"node-{rank}").stat().st_mtime
 
     def heartbeat(self, rank: int) -> Path:
@@ -65,11 +65,11 @@ class Attempt:
             file.write(f"{time.time():017.6f} {seconds:013.3f}")
 
     def raw_beat(self, rank: int) -> bytes:
-        """Only a change in it is a sign of life, since clocks differ between machines and can go back."""
+        """A node's heartbeat, unparsed. Only a change in it is a sign of life, as clocks differ and jump."""
         return files.read_bytes(self.heartbeat(rank)) or b""
 
     def _beats(self, field: int) -> list[float]:
-        """The runners of earlier releases wrote only the first field."""
+        """One field of each node's heartbeat. The runners of earlier releases wrote only the first."""
         found = []
         for rank in self.members():
             with contextlib.suppress(IndexError, ValueError):
@@ -90,7 +90,7 @@ class Attempt:
         return self._ranks("unkept")
 
     def note_load(self, rank: int) -> None:
-        """In a folder apart, since every node lists the attempt's own anew when that changes."""
+        """Store this node's load in a subfolder, as a change to the attempt's makes all nodes list it."""
         load = {"rank": rank, "host": socket.gethostname(), "load": round(os.getloadavg()[0], 1)}
         files.write_note(self.path / "loads" / str(rank), {**load, "cpus": os.cpu_count()})
 
@@ -126,7 +126,7 @@ class Attempt:
         return files.read(self.path / "order")
 
     def report(self, rank: int, result: Json) -> None:
-        """A node that gives the others cause to stop leaves a mark too, which spares them the reading."""
+        """Store a node's outcome. If the others must stop, a `halt` mark tells them without a read."""
         if result["state"] not in ("succeeded", "stopped"):
             (self.path / f"halt-{rank}").touch(0o644)
         files.write(self.path / f"outcome-{rank}", result)

@@ -152,10 +152,10 @@ def names(folder: Path) -> set[str]:
 
 
 def exists(path: Path) -> bool:
-    """For a name that another machine may have just made."""
+    """Whether a path exists, even if another machine has only just made it."""
     return _fresh(path, os.lstat) is not None
 
 
 def printable(text: str) -> str:
-    """Without halves of surrogate pairs, which JSON and file names allow and UTF-8 does not."""
+    """The text with ? for each lone surrogate, which JSON and file names allow and UTF-8 does not."""
     return text.encode(errors="replace").decode()

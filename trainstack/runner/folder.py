@@ -125,7 +125,7 @@ class RunFolder:
         self.metrics.touch(0o600)
 
     def ask_to_cancel(self, reason: str) -> None:
-        """The first reason stands."""
+        """Ask the runners to cancel the run. If that has been asked already, the first reason stands."""
         if not files.exists(self.cancel_request):
             request = files.scratch_name(self.cancel_request)
             request.touch(0o644)
@@ -156,7 +156,7 @@ class RunFolder:
         return [row for row in map(_row, self.attempts()) if row]
 
     def seconds_used(self) -> float:
-        """By the attempts that have ended. Those of earlier releases have only the times of day."""
+        """How long the ended attempts ran. Those of earlier releases have only a start and an end."""
         rows = (_row(attempt) for attempt in self.attempts() if attempt.verdict())
         return float(sum(row.get("seconds", max(0, row["ended"] - row["started"])) for row in rows if row))
 
@@ -221,7 +221,7 @@ def open_home(home: Path) -> None:
 
 
 def create_folders(home: Path, specs: list[Json], runner: bytes, secrets: Json) -> None:
-    """Each appears whole or not at all, and one that exists stays. They share one copy of the runner."""
+    """Make each run's folder atomically, unless it exists. They share one copy of the runner."""
     open_home(home)
     sharing.require_room(home / "runs")
     first: Path | None = None

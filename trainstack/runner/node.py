@@ -178,7 +178,7 @@ class Node:
                 return None
 
     def _choose_rank(self) -> None:
-        """A free one, at random so that few collide, or else that of a worker which is silent."""
+        """Take a free rank, at random so that few nodes collide, or else that of a silent worker."""
         ranks = list(range(1, self.spec["nodes"]))
         choices = sorted(set(ranks) - set(self.attempt.members()))
         if not choices:
@@ -214,7 +214,7 @@ class Node:
             self._rest()
 
     def _rest(self) -> None:
-        """A search's trial collects its metrics more often, so that it can be pruned in time."""
+        """Wait for the next save. A search's trial collects metrics meanwhile, to be pruned in time."""
         looks = SEARCH_LOOKS if (self.spec["trial"] or {}).get("steered") else 1
         for _ in range(looks - 1):
             if not self.over.wait(PUBLISH_EVERY / looks):
@@ -360,7 +360,7 @@ class Node:
         return outcome("interrupted", f"node {self.rank} was interrupted")
 
     def _reason_to_stop(self) -> Json | None:
-        """By what the lookout last saw. It uses no storage."""
+        """The outcome to stop with, if any, from what the lookout last saw. It uses no storage."""
         seen = self.lookout
         if self.signalled:
             return self._interruption()

@@ -83,7 +83,7 @@ class Reporter:
                     self._host.keep_copy(name, b"".join(content for content in found if content))
 
     def _progress(self, marks: object) -> Json:
-        """With this node's own summary, which a full disk may not hold."""
+        """The run's progress, with the summary from memory, since a full disk may not hold it."""
         if marks is None or marks != self._state[0]:
             self._state = (marks, self._folder.state())
         elif self._state[1].get("loads"):

@@ -50,7 +50,7 @@ def is_own(path: Path) -> bool:
 
 
 def is_anothers(path: Path) -> bool:
-    """False where that cannot be told, so that trouble with the user's own runs is never passed over."""
+    """Whether another user surely owns it. In doubt no, so that trouble with one's own runs is shown."""
     try:
         return not is_own(path)
     except OSError:
@@ -81,7 +81,7 @@ def _open_up(folder: Path, wanted: int, group: int, is_new: bool) -> None:
 
 
 def _make(folder: Path, mode: int = 0o777) -> bool:
-    """False if it was there already."""
+    """Make a folder. False if it was there already."""
     try:
         folder.mkdir(mode)
     except FileExistsError:

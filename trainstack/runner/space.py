@@ -29,7 +29,7 @@ def free(path: Path) -> None:
 
 
 def insist(write: Callable[[], Result]) -> Result:
-    """Another writer may have taken the room that was freed."""
+    """Repeat a write while the disk is full, as another writer may have taken the room that was freed."""
     give_up = time.monotonic() + PATIENCE
     while True:
         try:
@@ -41,7 +41,7 @@ def insist(write: Callable[[], Result]) -> Result:
 
 
 def with_advice(message: str) -> str:
-    """By its text, since the error may come from another machine."""
+    """Add a fix to an error about a full disk. It goes by the text, which may be another machine's."""
     if any(os.strerror(number) in message for number in FULL):
         return f"{message}\nFree some space there, and run the same command again."
     return message

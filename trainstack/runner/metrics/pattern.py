@@ -23,7 +23,7 @@ class TooSlowError(Exception):
 
 
 def _value(text: str) -> object:
-    """`\\S+` also takes the comma or the percent sign after a number."""
+    """A group's number, or else its text. `\\S+` also takes a comma or percent sign after a number."""
     found = rows.number(text.rstrip(",;%"))
     return text[:200] if found is None else found
 
@@ -42,7 +42,7 @@ def match(patterns: Sequence[str], output: bytes) -> list[Json]:
 
 
 def _match_apart(patterns: Sequence[str], output: bytes) -> list[Json]:
-    """In a fork, since `re` holds up every thread, and some expressions take years on some lines."""
+    """Run `match` in a fork with a time limit, as `re` holds up every thread and can take years."""
     source, sink = os.pipe()
     started, child = time.monotonic(), os.fork()
     if not child:

@@ -18,7 +18,7 @@ def name_for(*parts: object) -> str:
 
 
 def _lock(file: TextIO) -> bool:
-    """False on a file system that has no locks. There both build, and the first to finish counts."""
+    """Wait for the lock. False on a file system without locks, where all build and the first counts."""
     try:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -42,7 +42,7 @@ def _keep_commands(venv: Path, folder: Path) -> None:
 
 
 def _keep_pointers(packages: Path, source: Path, folder: Path) -> bool:
-    """Whether there are any."""
+    """Move the files of editable installs to `folder`, and return whether there were any."""
     folder.mkdir()
     for path in (one for one in packages.iterdir() if one.suffix in (".pth", ".py", ".egg-link")):
         if path.is_file() and os.fsencode(source) in (text := path.read_bytes()):

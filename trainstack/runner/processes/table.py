@@ -56,7 +56,7 @@ def descendants(is_wanted: Callable[[dict[str, str]], bool] | None = None) -> li
 
 
 def cpu_seconds(pid: int) -> float:
-    """With those of the children that it has waited for."""
+    """A process's CPU seconds, with those of the children that it has waited for."""
     return sum(map(int, _stat(pid)[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
@@ -103,13 +103,13 @@ class Process:
         return " ".join(self._words).strip()
 
     def variable(self, name: str) -> str | None:
-        """As it was started with."""
+        """The value that an environment variable had when the process started."""
         found = re.search(rb"(?:^|\0)%s=([^\0]*)" % name.encode(), self._environment)
         return os.fsdecode(found[1]) if found else None
 
     @property
     def is_python(self) -> bool:
-        """By its executable, as a process can change its name."""
+        """Whether its executable is Python. Its name would not tell, as a process can change that."""
         try:
             return os.path.basename(os.readlink(PROC / f"{self.pid}/exe")).startswith("python")
         except OSError:
@@ -134,7 +134,7 @@ class Process:
 
     @property
     def is_torchrun(self) -> bool:
-        """Under whatever name: its workers have a variable that it was started without."""
+        """Whether it is torchrun, under any name: its workers have a variable that it lacks."""
         mark = b"TORCHELASTIC_RUN_ID="
         return mark not in self._environment and any(mark in one._environment for one in self.children)
 
@@ -201,7 +201,7 @@ def snapshot() -> list[Process]:
 
 
 def _variables(pid: int) -> dict[str, str]:
-    """Those that a process was started with. Another user's process has none."""
+    """The environment that a process was started with. That of another user's process is empty."""
     try:
         entries = os.fsdecode((PROC / f"{pid}/environ").read_bytes()).split("\0")
     except OSError:

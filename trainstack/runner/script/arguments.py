@@ -22,7 +22,7 @@ def templates(spec: Json, resuming: bool) -> list[str]:
 
 
 def _newest(pattern: str, folder: RunFolder) -> str:
-    """Of two that are equally new, checkpoint-10 comes after checkpoint-9."""
+    """The newest checkpoint that matches, or "". In a tie, checkpoint-10 is newer than checkpoint-9."""
 
     def age(path: str) -> tuple[int, list[int]]:
         return os.stat(path).st_mtime_ns, [int(digits) for digits in re.findall("[0-9]+", path)]

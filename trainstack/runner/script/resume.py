@@ -11,7 +11,7 @@ from ..folder import RunFolder
 
 
 def _point_links_at_copy(copy: Path, source: Path, final: Path) -> None:
-    """Otherwise this run would write through them into the other run's checkpoints."""
+    """Redirect links that lead into `source`, or this run would overwrite the other's checkpoints."""
     for link in [path for path in copy.rglob("*") if path.is_symlink()]:
         target = Path(os.readlink(link))
         if source in (target, *target.parents):

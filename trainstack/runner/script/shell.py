@@ -77,7 +77,7 @@ class Failure(NamedTuple):
 
 
 def find() -> str:
-    """By the runner's own PATH, so that the run's cannot hide it."""
+    """The path of bash, or else sh, on the runner's own PATH, so that the run's cannot hide it."""
     return shutil.which("bash") or shutil.which("sh") or "/bin/sh"
 
 
@@ -111,7 +111,7 @@ def tolerant(setup: str) -> str:
 
 
 def shebang_flags(script: Path) -> list[str]:
-    """Those of a first line like `#!/bin/bash -e`."""
+    """The shell's flags in a first line like `#!/bin/bash -e`."""
     try:
         with script.open(encoding="utf-8-sig", errors="replace") as file:
             found = SHEBANG.match(file.readline(256))

@@ -51,7 +51,7 @@ def kill_tasks() -> None:
 
 
 def _stop_tasks(deadline: float, script_gone: threading.Event) -> None:
-    """Until the script has gone, its srun may yet start some."""
+    """Keep stopping this node's tasks until the script has gone, since its srun may start more."""
     while time.monotonic() < deadline:
         last, tops = script_gone.is_set(), table.trees(is_task)
         if last and not tops:

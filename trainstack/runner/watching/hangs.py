@@ -128,7 +128,7 @@ class Hangs:
         self._folder.warn(cause, text)
 
     def _has_gained(self, patience: int) -> bool:
-        """What a script saves at once may be its config, or the checkpoint that it has just loaded."""
+        """Whether the attempt saved a checkpoint after `patience` seconds. Earlier files may be no news."""
         newest, _ = newest_checkpoint(self._folder)
         return newest is not None and newest > self._attempt.joined_at(0) + patience
 

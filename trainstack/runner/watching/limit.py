@@ -18,7 +18,7 @@ BACKSTOP = 900  # seconds past the limit and the grace, after which a runner tha
 
 
 class Limit:
-    """Each node enforces it by its own stopwatch."""
+    """The time limit as one node knows it. Each node enforces it by its own stopwatch."""
 
     def __init__(self, spec: Json, host: Host, stopwatch: Stopwatch) -> None:
         self._spec = spec
@@ -49,7 +49,7 @@ class Limit:
         return self.seconds - self.age()
 
     def _ask(self) -> None:
-        """Node 0 keeps a copy in the run folder, for an attempt that cannot reach the record."""
+        """Fetch changes to the limit. Node 0 stores a copy, for an attempt that cannot reach the record."""
         age, folder = self.age(), self._host.folder
         with contextlib.suppress(OSError):
             changes = self._host.changed_limits() if self._can_change else None

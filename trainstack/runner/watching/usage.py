@@ -42,7 +42,7 @@ def parse_gpus(answer: str, visible: str | None) -> list[Gpu]:
 
 
 def _numbers(path: Path) -> dict[str, int]:
-    """Of a file with lines like `name: 12 kB`, or none if it cannot be read."""
+    """The numbers in a file with lines like `name: 12 kB`, or none if it cannot be read."""
     try:
         return {name: int(value) for name, value in re.findall(r"(?m)^(\w+):?\s+(\d+)", path.read_text())}
     except OSError:
@@ -58,7 +58,7 @@ def _container_memory() -> int | None:
 
 
 def _process_memory(pids: list[int]) -> int:
-    """Likewise. Pages that several processes share count once."""
+    """MiB of these processes that the kernel cannot take back. Pages that they share count once."""
     sizes = (_numbers(table.PROC / f"{pid}/smaps_rollup") for pid in pids)
     kibibytes = sum(one.get("Pss_Anon", one.get("Pss", 0)) + one.get("Pss_Shmem", 0) for one in sizes)
     return math.ceil(kibibytes / 1024)

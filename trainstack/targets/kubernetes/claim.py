@@ -81,7 +81,7 @@ class ClaimStore(SharedStore):
         return running_pod(self._api.find(kinds.POD, f"{kinds.RUN_LABEL}={self._name}"))
 
     def _service_account(self) -> str:
-        """The run's. After a `destroy` and an `up`, the platform's own account has another name."""
+        """The run's service account, or the platform's new one if a `destroy` and an `up` replaced it."""
         own = self._settings.service_account
         with contextlib.suppress(ForbiddenError):
             if not self._api.get(kinds.SERVICE_ACCOUNT, own):

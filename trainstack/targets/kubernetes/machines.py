@@ -22,7 +22,7 @@ START_HOURS = 0.25  # which Karpenter itself allows a machine to join the cluste
 
 
 def _stranded_hours(node: Json) -> float | None:
-    """Karpenter reclaims only nodes that it has initialised: those that offer all they were rented for."""
+    """The age of a node that is stuck starting, or None. Karpenter reclaims only initialised nodes."""
     labels, metadata = node["metadata"].get("labels", {}), node["metadata"]
     if kinds.POOL_LABEL not in labels or labels.get(INITIALIZED) == "true":
         return None

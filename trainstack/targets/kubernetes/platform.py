@@ -43,7 +43,7 @@ def wants_pools(settings: KubernetesConfig) -> bool:
 
 
 def namespaces(config: StackConfig) -> list[str]:
-    """Those that a stack provisions."""
+    """The namespaces that a stack provisions."""
     teams = sorted(config.quota.teams)
     if teams and "namespace" not in config.kubernetes.model_fields_set:
         return teams

@@ -108,7 +108,7 @@ class Survey:
         self._check_checkpoints("kubernetes.claims.checkpoints", self.layout.claims, self.claims)
 
     def _check_helper(self) -> None:
-        """It stands for the feeder and the cache too, which have the same rules."""
+        """Try out a helper pod. It stands for the dispatcher and the cache, which have the same rules."""
         pod = self.layout.bare_pod()
         is_needed = self.config.role == "platform" or bool(self.config.cache.origins)
         helper = Candidate(
@@ -196,7 +196,7 @@ class Survey:
             )
 
     def _size(self, mount: str) -> int:
-        """A claim that exists never shrinks, and grows only if it can."""
+        """The MiB to declare for a claim that exists. It never shrinks, and grows only if it can."""
         claim, volumes = self.claims[mount], self.config.volumes
         wanted: int = getattr(volumes, mount)
         has = -(-int(parse_quantity(claim["spec"]["resources"]["requests"]["storage"])) // MIB)
@@ -228,7 +228,7 @@ class Survey:
         return {mount: claim for mount, claim in found.items() if claim}
 
     def check_runs(self, launches: Iterable[tuple[RunRequest, RunSpec]]) -> None:
-        """Of many in a group, one stands for all that need the same."""
+        """Check what these runs need of the cluster. Runs of a group that need the same are checked once."""
         alike = {
             (pod_of(one).to_json(), one.nodes, one.framework, one.group or one.id): (request, one)
             for request, spec in launches

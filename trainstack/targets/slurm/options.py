@@ -43,7 +43,7 @@ def _is_set(value: str) -> bool:
 
 
 def overlay(lower: Mapping[str, str], upper: Mapping[str, str]) -> Options:
-    """Both, less those of `lower` that conflict with one of `upper`."""
+    """Merge two sets of options, dropping those of `lower` that conflict with one of `upper`."""
     lower, upper = ({full_name(name): value for name, value in one.items()} for one in (lower, upper))
     given = {name for name, value in upper.items() if _is_set(value)}
     displaced = {name for group in RIVALS if given.intersection(group) for name in group}
@@ -85,7 +85,7 @@ def shortest_stay(grace: int) -> int:
 
 
 def options_for(spec: RunSpec, wanted: SlurmJob, partition_limit: int | None, once: bool) -> Options:
-    """Ours under the user's. A script that starts `once` gets no count of tasks but the user's."""
+    """A job's options: the user's over ours. A script that starts `once` gets no task count from us."""
     own, stay = wanted.options, wanted.time
     if stay is None and spec.time_limit:
         needed = spec.time_limit + shortest_stay(spec.grace)
