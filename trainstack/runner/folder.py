@@ -11,18 +11,12 @@ import time
 from pathlib import Path
 
 from . import FORMAT, HANGS, MAX_INTERRUPTIONS, files, sharing
-from .attempt import Attempt, decisive, outcome
+from .attempt import Attempt, decisive, outcome, without_evidence
 from .files import Json, printable
 
 LONGEST_WARNING = 700
-ATTEMPTS_OWN = (
-    "final",
-    "started",
-    "seconds",
-    "machine",
-    "fruitless",
-    "stood",
-)  # what a verdict says of its attempt alone
+# What a verdict says of its attempt alone.
+ATTEMPTS_OWN = ("final", "started", "seconds", "machine", "fruitless", "stood")
 
 
 def new_record(spec: Json) -> Json:
@@ -131,7 +125,7 @@ class RunFolder:
         self.metrics.touch(0o600)
 
     def ask_to_cancel(self, reason: str) -> None:
-        """The first reason stands."""
+        """Ask the runners to cancel the run. If that has been asked already, the first reason stands."""
         if not files.exists(self.cancel_request):
             request = files.scratch_name(self.cancel_request)
             request.touch(0o644)
@@ -162,7 +156,7 @@ class RunFolder:
         return [row for row in map(_row, self.attempts()) if row]
 
     def seconds_used(self) -> float:
-        """By the attempts that have ended. Those of earlier releases have only the times of day."""
+        """How long the ended attempts ran. Those of earlier releases have only a start and an end."""
         rows = (_row(attempt) for attempt in self.attempts() if attempt.verdict())
         return float(sum(row.get("seconds", max(0, row["ended"] - row["started"])) for row in rows if row))
 
@@ -184,8 +178,7 @@ class RunFolder:
         if silent or not results:
             vanished = outcome("interrupted", "a node vanished without a word")
             results.append({**vanished, "ended": attempt.last_seen()})
-        result = {key: value for key, value in decisive(results).items() if key not in ("found", "places")}
-        return self.close(attempt, result, retries)
+        return self.close(attempt, without_evidence(decisive(results)), retries)
 
     def end(self, state: str, reason: str, **details: object) -> None:
         """End the run from outside, once no runner is left. An earlier ending stands."""
@@ -228,7 +221,7 @@ def open_home(home: Path) -> None:
 
 
 def create_folders(home: Path, specs: list[Json], runner: bytes, secrets: Json) -> None:
-    """Each appears whole or not at all, and one that exists stays. They share one copy of the runner."""
+    """Make each run's folder atomically, unless it exists. They share one copy of the runner."""
     open_home(home)
     sharing.require_room(home / "runs")
     first: Path | None = None

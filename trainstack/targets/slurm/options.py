@@ -43,7 +43,7 @@ def _is_set(value: str) -> bool:
 
 
 def overlay(lower: Mapping[str, str], upper: Mapping[str, str]) -> Options:
-    """Both, less those of `lower` that conflict with one of `upper`."""
+    """Merge two sets of options, dropping those of `lower` that conflict with one of `upper`."""
     lower, upper = ({full_name(name): value for name, value in one.items()} for one in (lower, upper))
     given = {name for name, value in upper.items() if _is_set(value)}
     displaced = {name for group in RIVALS if given.intersection(group) for name in group}
@@ -75,11 +75,9 @@ def gpus_per_node(options: Mapping[str, str], spec: RunSpec) -> int:
 def seconds_of(limit: str | None) -> int | None:
     """From [days-][hours:]minutes:seconds. None for "infinite"."""
     match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit or "")
-    return (
-        sum(int(part or 0) * size for part, size in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
-        if match
-        else None
-    )
+    if not match:
+        return None
+    return sum(int(part or 0) * size for part, size in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
 
 
 def shortest_stay(grace: int) -> int:
@@ -87,7 +85,7 @@ def shortest_stay(grace: int) -> int:
 
 
 def options_for(spec: RunSpec, wanted: SlurmJob, partition_limit: int | None, once: bool) -> Options:
-    """Ours under the user's. A script that starts `once` gets no count of tasks but the user's."""
+    """A job's options: the user's over ours. A script that starts `once` gets no task count from us."""
     own, stay = wanted.options, wanted.time
     if stay is None and spec.time_limit:
         needed = spec.time_limit + shortest_stay(spec.grace)
@@ -119,13 +117,19 @@ def as_arguments(options: Mapping[str, str]) -> tuple[str, ...]:
     )
 
 
+def from_arguments(arguments: Sequence[str]) -> Options:
+    """The value of each `--name=value`, by name. A flag's is empty."""
+    parts = (argument[2:].partition("=") for argument in arguments)
+    return {name: value for name, _, value in parts}
+
+
 def left_out(options: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(name for name, value in options.items() if not _is_set(value))
 
 
 def feeder_options(of_run: Sequence[str], partition: str | None) -> tuple[str, ...]:
     """For a dispatcher: one CPU, charged as the run is. It asks for memory in the way that the run does."""
-    given = dict(option[2:].partition("=")[::2] for option in of_run)
+    given = from_arguments(of_run)
     own = {name: given[name] for name in FEEDER_KEEPS if name in given}
     own |= {name: "1024M" for name in ("mem", "mem-per-cpu") if name in given}
     own |= {"partition": partition} if partition else {}
