@@ -106,6 +106,7 @@ class Lookout:
         self.interruption: str | None = None
         self.order: Json | None = None
         self.resumed = False
+        self.has_limits = False  # whether the run's folder has changed ones
 
     def ranks(self, kind: str) -> frozenset[int]:
         """The nodes that have a mark of this kind, such as `node` or `left`."""
@@ -136,6 +137,7 @@ class Lookout:
         self.look_at_attempt()
         names = files.names(self._folder.path)
         self.resumed = self._folder.resumed.name in names
+        self.has_limits = self._folder.limits.name in names
         if self._folder.cancel_request.name in names and not self.cancel_reason:
             self.cancel_reason = self._folder.cancel_reason()
 

@@ -112,7 +112,7 @@ class Node:
             self.job = Job(self.spec, self.host, self.attempt, self.log, self.redactor)
             with contextlib.suppress(OSError):
                 self.attempt.unkept(self.rank).touch(0o644)
-            self.limit = Limit(self.spec, self.host, self.stopwatch)
+            self.limit = Limit(self.spec, self.host, self.stopwatch, self.lookout)
             self.watcher = Watcher(
                 self.spec, self.host, self.attempt, self.job, self.log, self.lookout, self.limit
             )

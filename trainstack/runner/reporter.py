@@ -16,6 +16,7 @@ from .output import Redactor
 from .script import outputs
 
 COPY_EVERY = 60.0
+FEW_NODES = 4  # whose metrics are all read each time
 
 
 class Reporter:
@@ -97,7 +98,7 @@ class Reporter:
         """
         with self._lock:
             if self._latest and self._ending is None:
-                self._latest.update()
+                self._latest.update(everything=self._spec["nodes"] <= FEW_NODES)
                 self._summarise()
             progress = self._progress(marks)
             with contextlib.suppress(OSError):  # the record only sums up the attempts, which readers check

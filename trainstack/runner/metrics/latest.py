@@ -15,6 +15,7 @@ from ..output import Redactor
 from . import MOST_NAMES, SOURCES, STEPS, bookmark, masking, messages, rows
 
 ROOM = 64 << 10  # for the latest values, in a run's record
+TURNS = 8
 OWN_STREAM = "0 0"
 
 
@@ -35,6 +36,8 @@ class Latest:
     def __init__(self, folder: RunFolder, redactor: Redactor) -> None:
         self._folder = folder
         self._redactor = redactor
+        self._own = folder.masked_metrics if redactor.has_secrets else folder.readable_metrics()
+        self._turn = 0
         self._state_file = folder.collected / "latest.state"
         self._state: Json = {"attempt": 1, "marks": {}, "streams": {}, "skipped": [], "started_over": None}
         with contextlib.suppress(OSError, ValueError):
@@ -71,9 +74,14 @@ class Latest:
             bookmark.move(file, mark, offset)
             mark["count"] = count
 
-    def update(self) -> None:
-        before, folder = json.dumps(self._state["marks"]), self._folder
-        own = folder.masked_metrics if self._redactor.has_secrets else folder.readable_metrics()
+    def _collected_in_turn(self) -> list[Path]:
+        """Node 0's rows, and those of an eighth of the other nodes, which spares the storage."""
+        paths, self._turn = self._folder.collected_rows(), self._turn + 1
+        first = [path for path in paths if path.name == "node-0.jsonl"]
+        return first + [path for path in paths if path not in first][self._turn % TURNS :: TURNS]
+
+    def update(self, everything: bool = True) -> None:
+        before, folder, own = json.dumps(self._state["marks"]), self._folder, self._own
         if own != folder.metrics:
             with contextlib.suppress(OSError):
                 masking.update_copy(folder.metrics, own, self._mark("copy"), self._redactor)
@@ -83,7 +91,7 @@ class Latest:
                 self._take(OWN_STREAM, self._state["attempt"], row)
             elif number and len(self._state["skipped"]) <= messages.MOST_LINES:
                 self._state["skipped"].append(number)
-        for path in folder.collected_rows():
+        for path in folder.collected_rows() if everything else self._collected_in_turn():
             for number, line in self._new_lines(path):
                 if number and (found := rows.parse_collected(line)):
                     self._take("{} {}".format(*found[0]), *found[1:])

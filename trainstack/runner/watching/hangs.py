@@ -97,7 +97,9 @@ class Hangs:
     def judge(self, nodes: list[Json], now: float, delay: float) -> None:
         """`nodes` are their latest notes, which can be `delay` seconds old."""
         counts = len(nodes) == self._spec["nodes"] and all(one["begun"] for one in nodes)
-        own_metrics = self._folder.metrics.stat().st_size if self._folder.metrics.exists() else 0
+        own_metrics = 0
+        with contextlib.suppress(FileNotFoundError):
+            own_metrics = self._folder.metrics.stat().st_size
         self._silence.note([own_metrics, *(one["signs"] for one in nodes)] if counts else None, now)
         uses = [use for one in nodes for use in one["sample"]["gpus"]]
         is_low = self._low_use.lasts(sum(uses) / len(uses) if uses and counts else None, now)

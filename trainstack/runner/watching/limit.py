@@ -10,6 +10,7 @@ from .. import files
 from ..attempt import outcome
 from ..files import Json
 from ..hosts.base import Host, complain
+from ..lookout import Lookout
 from ..stopwatch import Stopwatch
 
 ASK_EVERY = 5.0  # seconds; with many nodes, half a second for each
@@ -20,10 +21,11 @@ BACKSTOP = 900  # seconds past the limit and the grace, after which a runner tha
 class Limit:
     """The time limit as one node knows it. Each node enforces it by its own stopwatch."""
 
-    def __init__(self, spec: Json, host: Host, stopwatch: Stopwatch) -> None:
+    def __init__(self, spec: Json, host: Host, stopwatch: Stopwatch, lookout: Lookout) -> None:
         self._spec = spec
         self._host = host
         self._stopwatch = stopwatch
+        self._lookout = lookout
         self._earlier = host.folder.seconds_used()
         self._can_change = bool(spec["limits"])
         self._changes: Json = {}
@@ -65,7 +67,8 @@ class Limit:
             with contextlib.suppress(OSError):
                 self._changes = self._changes or files.read(self._host.folder.limits) or {}
         while not over.is_set():
-            self._ask()
+            if not self._host.keeps_work or self._lookout.has_limits or self.left() < 2 * pause:
+                self._ask()
             if self._host.needs_backstop and self.left() < -BACKSTOP - self._spec["grace"]:
                 complain(f"the run is long past {self.limited_by}, and its runner cannot finish")
                 os._exit(1)

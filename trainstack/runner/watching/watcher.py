@@ -19,7 +19,7 @@ from .limit import Limit
 from .usage import Meter
 
 SAMPLE_EVERY = 10.0
-FIRST_PAUSE = 1.0  # pauses double from this, so that a short run has samples too
+FIRST_PAUSE = 1.0  # on one node, pauses double from this, so that a short run has samples too
 SAMPLES_PER_PATIENCE = 5  # at least, within `run.stall.after` and `run.idle.after`
 
 
@@ -69,7 +69,7 @@ class Watcher:
     def keep(self, over: threading.Event) -> None:
         pause, due = FIRST_PAUSE, time.monotonic() + FIRST_PAUSE
         while not over.wait(max(FIRST_PAUSE / 2, due - time.monotonic())):
-            pause = min(self._pause, 2 * pause)
+            pause = min(self._pause, 2 * pause) if self._spec["nodes"] == 1 else self._pause
             due = time.monotonic() + pause
             with contextlib.suppress(OSError):  # storage that fails must not stop the training
                 self._sample()
