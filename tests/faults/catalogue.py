@@ -187,7 +187,7 @@ def disk_full_and_freed(victim):
 @fault(LIVE)
 def job_prints_binary_data(victim):
     victim.order("print_binary")
-    expected = bytes(range(11, 256)) + b"\ndid print_binary\n"
+    expected = bytes(range(14, 256)) + b"\ndid print_binary\n"  # byte 13 redraws the line
     until(lambda: victim.stack.raw_log(victim.name, tail=2) == expected, "the bytes", 30, every=0.5)
 
 
