@@ -172,6 +172,10 @@ def build_report(
     if sort:
         column, word = _column("--sort", sort, columns, ("asc", "desc"))
         rows, asked = _sorted(rows, column, word == "desc"), [column]
+    pruned = [run.name for run in runs if run.cause == PRUNED]
+    curves = {name: found["curves"] for name, found in gathered.items()}
+    for name in gathered.keys() & pruned:  # many stop at their first value
+        curves[name] = gathered[name]["points"] | curves[name]
     return Report(
         title=title,
         axes=axes,
@@ -182,11 +186,11 @@ def build_report(
         rows=rows,
         origins=origins,
         usage=usage,
-        curves={name: found["curves"] for name, found in gathered.items() if found["curves"]},
+        curves={name: found for name, found in curves.items() if found},
         goal=goal,
         at_best=at_best,
         asked=[*asked, *([goal.metric] if goal else [])],
         run_warnings={run.name: _warnings(run, gathered.get(run.name)) for run in runs},
-        pruned=[run.name for run in runs if run.cause == PRUNED],
+        pruned=pruned,
         ended_in_order=[run.name for run in sorted(runs, key=lambda run: run.ended or 0) if not run.live],
     )

@@ -140,7 +140,7 @@ function comparison(root) {
     const others = drawn.filter((row) => row !== best && !pruned.includes(row));
     const colours = [colour("blue"), "#d9822b", "#a569bd", "#d9534f", "#14919b", "#a1887f", "#c2549d", colour("grey")];
     const traces = few ? others.map((row, index) => trace([row], { color: colours[index], width: 1.5 })) : [trace(others, { color: "rgba(125,138,160,0.55)", width: 1 })];
-    if (pruned.length) traces.push({ ...trace(pruned, { color: colour("amber"), width: 1.2, dash: "dot" }), name: "pruned" });
+    if (pruned.length) traces.push({ ...trace(pruned, { color: colour("amber"), width: 1.2, dash: "dot" }), name: "pruned", mode: "lines+markers", marker: { size: 4 } });
     if (drawn.includes(best)) traces.push(trace([best], { color: colour("green"), width: 3 }));
     $(".history .hint").textContent = `The best run is green${pruned.length ? ", and the pruned ones are dotted" : ""}.`;
     plot($(".history .chart"), traces, "step", $(".curve").value, { legend: few });

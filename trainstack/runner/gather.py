@@ -23,7 +23,7 @@ def _lines(paths: Iterable[Path]) -> Iterator[bytes]:
 
 def metrics(folder: RunFolder, curves: bool) -> Json:
     found = summarise(_lines([folder.readable_metrics()]), _lines(folder.collected_rows()))
-    return found if curves else {**found, "curves": {}}
+    return found if curves else {**found, "curves": {}, "points": {}}
 
 
 def _tail(folder: RunFolder, count: int) -> str:

@@ -156,6 +156,7 @@ def summarise(own: Iterable[bytes], collected: Iterable[bytes] = ()) -> Json:
         "min": {name: one.lowest for name, one in series.items() if one.newest},
         "max": {name: one.highest for name, one in series.items() if one.newest},
         "curves": {name: curve for name, curve in curves.items() if len(curve) > 1},
+        "points": {name: curve for name, curve in curves.items() if len(curve) == 1},
         "diverged": rows.diverged({name: one.last for name, one in series.items()}),
         "skipped": skipped[: messages.MOST_LINES + 1],
         "too_many": any(stream.too_many for stream in streams.values()),

@@ -69,7 +69,7 @@ function runRow(row) {
 // The filter, and the rows that the server has matched to it.
 export function runList(data, route) {
   const { q = "", show = "" } = route.query;
-  const titles = ["Name", "State", "Owner", "Profile", "GPU use", "Spent", "Launched", "To kill or extend it"];
+  const titles = ["Name", "State", "Owner", "Profile", "GPU use", "Spent", "Launched", "Commands"];
   const choices = { "": "All", live: "Live", look: "Need a look" };
   const most = { ...route.query, most: data.rows.length + 200 };
   return h("div", { "data-key": "list" },

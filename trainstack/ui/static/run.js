@@ -86,7 +86,7 @@ export function run() {
     const drawn = [...new Set([...names.filter((name) => name === route.query.curve), ...names])].slice(0, MOST_CURVES);
     if (names.length) await loadPlotly();
     show(curves, [
-      !names.length && empty("It has logged no curve. A script's metrics file, TensorBoard files and run.metrics.pattern all give one."),
+      !names.length && empty("No metric has two values yet. They come from its metrics file, TensorBoard files or run.metrics.pattern."),
       h("div", { class: "small" }, drawn.map((name) => h("div", { class: "chart", "data-own": true, "data-key": name }))),
       names.length > MOST_CURVES && h("select", { name: "curve", "aria-label": "Another metric" }, names.map((name) => h("option", { value: name, selected: name === drawn[0] }, name))),
     ]);
@@ -114,7 +114,7 @@ export function run() {
       const node = Math.min(Math.max(0, parseInt(route.query.node) || 0), status.nodes - 1);
       if (log?.node !== node) log = followLog(route.name, node);
       const nodes = Array.from({ length: status.nodes }, (_, rank) => h("option", { value: rank, selected: rank === node }, `Node ${rank}`));
-      const within = [status.sweep && link("sweep", status.sweep, "Its sweep"), " ", data.in_pipeline && link("pipeline", status.sweep ?? status.name, "Its pipeline")];
+      const within = [status.sweep && link("sweep", status.sweep, "Its sweep"), status.sweep && data.in_pipeline && " · ", data.in_pipeline && link("pipeline", status.sweep ?? status.name, "Its pipeline")];
       return [
         heading(data.row, h("p", {}, within)),
         h("div", { class: "columns", "data-key": "now" }, standing(status), health(status)),
