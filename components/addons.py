@@ -39,4 +39,17 @@ class Addons(pulumi.ComponentResource):
                 timeout=600,
                 opts=pulumi.ResourceOptions(parent=self, depends_on=after),
             )
+            self._remove_first(name, chart.aggregated_roles, releases[addon])
         self.register_outputs({})
+
+    def _remove_first(self, name: str, roles: Sequence[str], release: pulumi.Resource) -> None:
+        """Declare a release's aggregated ClusterRoles again, so that they are deleted before it is.
+
+        If Helm deletes one together with its parts, Kubernetes can make it anew while it sums those up.
+        Helm then waits for it to go until its timeout, and refuses to install the chart again.
+        """
+        from pulumi_kubernetes.rbac import v1 as rbac
+
+        for role in roles:
+            after = pulumi.ResourceOptions(parent=self, depends_on=[release])
+            rbac.ClusterRole(f"{name}-{role}", metadata={"name": role}, opts=after)

@@ -57,6 +57,7 @@ def test_the_charts_are_installed_train_a_run_and_are_removed(cluster, kube):
     ada.destroy()
     cluster.pulumi("state", "unprotect", "--all", "--yes")
     cluster.destroy()
+    assert [name for name in kube.names("clusterroles") if "kueue" in name] == []
     assert kube.names("deployments", "--all-namespaces") == []
     assert kube.names("mutatingwebhookconfigurations,validatingwebhookconfigurations") == []
     until(lambda: kube.names("crds") == ["jobsets.jobset.x-k8s.io"], "all but the CRD that Helm leaves to go")

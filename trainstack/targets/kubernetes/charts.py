@@ -20,6 +20,7 @@ class Chart:
     namespace: str
     repository: str | None = None
     values: Json = field(default_factory=dict)
+    aggregated_roles: tuple[str, ...] = ()  # the ClusterRoles that Kubernetes fills from others
 
 
 CHARTS = {
@@ -34,7 +35,13 @@ CHARTS = {
         "kuberay-system",
         "https://ray-project.github.io/kuberay-helm/",
     ),
-    "kueue": Chart("kueue", "oci://registry.k8s.io/kueue/charts/kueue", "0.17.8", "kueue-system"),
+    "kueue": Chart(
+        "kueue",
+        "oci://registry.k8s.io/kueue/charts/kueue",
+        "0.17.8",
+        "kueue-system",
+        aggregated_roles=("kueue-batch-admin-role", "kueue-batch-user-role"),
+    ),
     # Its plugin runs only on the types that it lists, so it must list all of instances.csv that have EFA.
     "efa": Chart(
         "efa", "aws-efa-k8s-device-plugin", "v0.5.30", "kube-system", "https://aws.github.io/eks-charts"
