@@ -43,7 +43,7 @@ def test_stages_wait_outlast_an_interruption_fall_with_a_failure_and_rerun_as_wi
     assert stack.cli("logs", b).split()[:2] == [repo.head] * 2
 
     stack.set({"runs.b.command": READS})
-    assert a not in stack.up().partition("Will run in this order")[2]
+    assert re.findall(r"(?m)^ +(\w+)(?:, after .*)?: dev-\S+ \(", stack.up()) == ["b", "c"]
     stack.cli("wait", "--timeout", "4m")
     again = stack.by_id()
     assert started(stack) == [b, again["b"]["name"], again["c"]["name"]]
@@ -54,7 +54,7 @@ def test_stages_wait_outlast_an_interruption_fall_with_a_failure_and_rerun_as_wi
 @pytest.mark.every_target
 @pytest.mark.by_hand("kubernetes", "slurm")
 def test_waiting_runs_are_guarded_and_destroy_ends_them_first(stack, repo):
-    stack.set({"runs.a.command": "echo x > $TRAIN_CHECKPOINT_DIR/starts", "runs.b.repo": repo.url})
+    stack.set({"runs.a.command": 'echo x > "$TRAIN_CHECKPOINT_DIR/starts"', "runs.b.repo": repo.url})
     stack.set({"runs.c.after": "a,b", "runs.c.command": READS})
     stack.set({"run.after": "b", "run.command": READS, "sweep.env.N": "1,2"})
     stack.up()
@@ -105,7 +105,7 @@ def test_fallback_on_slurm_by_a_direct_launch(slurm, repo):
     for name, gpus in {"whole": 4, "part": 1}.items():
         text = f"cpu_request: 1\nmemory_request: 1Gi\ngpu_request: {gpus}\nprice_per_hour: {gpus}"
         (slurm.root / "profiles" / f"{name}.yaml").write_text(text)
-    slurm.set({"slurm.partition": "urgent", "defaults.repo": repo.url, "defaults.fallbackAfter": "4s"})
+    slurm.set({"slurm.partition": "urgent", "defaults.fallbackAfter": "4s"})
     slurm.up()
     taker = command(
         "sbatch",
@@ -117,7 +117,7 @@ def test_fallback_on_slurm_by_a_direct_launch(slurm, repo):
         "--output=/dev/null",
         "--wrap=sleep 300",
     )
-    keys = ("--set=profile=whole", "--set=fallback=part", "--set=budget=2")
+    keys = (f"--set=repo={repo.url}", "--set=profile=whole", "--set=fallback=part", "--set=budget=2")
     name = slurm.cli("run", *keys, "train.sh").split()[0]
     slurm.await_starts(name, 1)
     assert 7100 < slurm.status(name)["health"]["seconds_left"] <= 7200  # the budget, at the new price
