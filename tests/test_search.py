@@ -45,9 +45,12 @@ def test_a_diverged_or_failed_trial_is_never_best_and_a_run_follows_the_best(loc
     local.cli("wait")
     assert local.status(local.status()["after"]["sweep"])["axes"] == {"env.X": "6"}
     follower = local.status()["name"]
+    assert local.cli("logs") in local.cli(
+        "shell", "cpu", "--from", follower, "--", "printenv", "TRAIN_INPUT_SWEEP"
+    )
     local.cli("purge", best["name"], "--yes")
     local.unchanged()
-    assert (len(started(local)), local.status()["name"]) == (4, follower)
+    assert (len(started(local)), local.by_id()["use"]["name"]) == (4, follower)
 
 
 @pytest.mark.long

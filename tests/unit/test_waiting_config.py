@@ -54,6 +54,7 @@ def test_a_range_that_an_earlier_release_launched_as_text_stays_so():
         ({"env_X": "range(1, nan)"}, "it needs 2 or 3 numbers"),
         ({"env_X": "range(0, 1e12)"}, "the limit is 100,000"),
         ({"env_X": "uniform(0, 1)"}, "is passed as text"),
+        ({"env_X": "log_uniform(1, 2)", "search": "random"}, "its whole text must be like"),
         ({"env_X": "uniform(0, 1)", "search": "grid"}, "a grid needs a list"),
         ({"env_X": "uniform(1, 1)", "search": "random"}, "give the lowest value first"),
         ({"env_X": "loguniform(0, 1)", "search": "random"}, "cannot reach 0"),

@@ -25,7 +25,7 @@ WAIT = "exec sleep 2147483647"
 # Of `defaults.*`, a box takes the machine and its setup, and not the job.
 JOB_ONLY = {
     *("repo", "ref", "include", "ignore", "requirements", "config", "device_config", "strict"),
-    *("args", "params", "outputs", "resume", "resume_from", "metrics"),
+    *("args", "params", "outputs", "resume", "resume_from", "metrics", "after", "fallback"),
 }
 DEFAULT_TIMEOUT = 12 * 3600  # for a box that something keeps busy
 
@@ -96,7 +96,7 @@ def _launch(session: Session, stack: Receipt, wanted: Wanted) -> Status:
             )
         for ended in (run for run in session.target.runs(stack.scope) if run.spec.idle_limit):
             if not (ended.released or (ended.live and ended.submitted)):
-                session.target.release(ended.name)
+                session.target.release_all([ended])
         spec = box.spec.replace(idle_limit=wanted.idle)
         terminal.say(describe_launch(spec.replace(script=None)))
         return direct.submit(replace(box, spec=spec))

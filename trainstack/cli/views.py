@@ -133,7 +133,7 @@ def print_spend(runs: Sequence[Status]) -> None:
             str(len(own)),
             str(sum(run.live for run in own)),
             f"{sum(run.spec.price_per_hour or 0 for run in own if run.state == 'running'):.2f}",
-            dollars(sum(spent(run) or 0 for run in own)) + "+" * any(spent(run) is None for run in own),
+            dollars(sum(spent(run) or 0 for run in own)) + ("+" if None in map(spent, own) else ""),
         )
         for owner, own in sorted(owners.items())
     ]

@@ -253,6 +253,11 @@ def _read_ranges(texts: dict[Key, str], findings: Findings) -> tuple[str, ...]:
                 findings.warn(
                     f"{name} is passed as text. To draw from it, set sweep.search to random or tpe."
                 )
+            elif search and re.match(r"(?i)\s*\w*(range|uniform)\w*\s*\(", text):
+                findings.warn(
+                    f"{name} is passed as text. To be drawn from, its whole text must be like "
+                    "range(1, 10), uniform(0, 1) or loguniform(1e-5, 1e-2)."
+                )
         except InvalidError as error:
             findings.add(name, text, error.what, error.fix)
             del texts[key]

@@ -118,7 +118,7 @@ def expand(base: RunRequest, sweep: SweepConfig, axes: Axes, findings: Findings)
     count = math.prod(map(len, axes.values()))
     if count > (MAX_COMBINATIONS if sweep.exclude else MAX_TRIALS):
         shown = f"{count:,}" if count < 10**18 else f"about 10^{math.log10(count):.0f}"
-        before = f", out of {MAX_COMBINATIONS:,} before sweep.exclude" * bool(sweep.exclude)
+        before = f", out of {MAX_COMBINATIONS:,} before sweep.exclude" if sweep.exclude else ""
         what = f"{shown} combinations, and the limit is {MAX_TRIALS:,} trials{before}"
         return _refuse_size(axes, what, findings)
     values = parse_values(axes, findings)

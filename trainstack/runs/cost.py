@@ -64,7 +64,8 @@ def _check_cap(
     costs = {name: cost or 0 for name, cost in worst_cases((*live, *new)).items()}
     if new and round(sum(costs.values()), 2) > cap:
         shares = ", ".join(f"{name} ${cost:.2f}" for name, cost in list(costs.items())[:5])
-        shares += f" and {len(costs) - 5} more" * (len(costs) > 5)
+        if len(costs) > 5:
+            shares += f" and {len(costs) - 5} more"
         what = f"the stack's live and new runs can cost ${sum(costs.values()):.2f} ({shares})"
         findings.add(
             key, f"{cap:g}", what, "lower a run's timeout or budget, wait for one to end, or raise this."

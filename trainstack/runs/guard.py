@@ -38,7 +38,7 @@ def dropped_trials(trials: Iterable[Status], consented: Collection[str]) -> str 
     live = [run for run in live if run.name not in consented and run.spec.sweep not in consented]
     if not live:
         return None
-    others = f", and likewise for {len(live) - 1} more live trials" * (len(live) > 1)
+    others = f", and likewise for {len(live) - 1} more live trials" if len(live) > 1 else ""
     name = live[0].spec.sweep if others else live[0].name
     ways = ("keep it:      put its values back", f"replace it:   pulumi config set run.replace {name}")
     return refusal(live[0], f"the sweep no longer has its values{others}", *ways)
@@ -65,4 +65,5 @@ def check_platform_stays(site: Site, earlier: Receipt | None) -> None:
 
 def raise_refusals(refusals: Collection[str | None]) -> None:
     if found := list(filter(None, refusals)):
-        raise TrainstackError("\n".join(found[:10] + [f"And {len(found) - 10} more."] * (len(found) > 10)))
+        more = [f"And {len(found) - 10} more."] if len(found) > 10 else []
+        raise TrainstackError("\n".join(found[:10] + more))

@@ -10,6 +10,8 @@ from ..config.models import RunConfig
 from ..config.section import Section
 from ..errors import InvalidError, TrainstackError
 from ..model.spec import CodeSpec, RunSpec, Status
+from ..runner.folder import RunFolder
+from ..runner.script.environment import input_variable
 from ..runner.script.origin import COMMAND, FRAMEWORK, INPUT
 from ..runner.written import show_size
 from ..targets import Target
@@ -52,7 +54,10 @@ def _packed_again(code: CodeSpec) -> Path | None:
     staged = staging_folder() / f"{code.digest}.tar.gz"
     if staged.exists():
         return staged
-    for ref in [None] * code.snapshot + [code.commit] * bool(code.commit and not code.modified):
+    refs: list[str | None] = [None] if code.snapshot else []
+    if code.commit and not code.modified:
+        refs.append(code.commit)
+    for ref in refs:
         with contextlib.suppress(InvalidError):
             found, archive = stage(code.url, ref, None, Path.cwd())
             if found.digest == code.digest:
@@ -103,6 +108,9 @@ def job_like(box: RunSpec, run: Status, copy: bool, warn: Callable[[str], None])
         warn(f"The box lacks the packages of {packages.file}, which the run could not install.")
         packages = None
     job = {} if origin_of(spec) else {FRAMEWORK: spec.framework, COMMAND: spec.command}
+    for run_id in spec.waits.after.keys() & spec.inputs.keys():
+        folder = RunFolder(Path(run.checkpoint_dir).parent.with_name(spec.inputs[run_id]))
+        job[input_variable(run_id)] = str(folder.checkpoints)
     return box.replace(
         code=spec.code,
         script=spec.script,

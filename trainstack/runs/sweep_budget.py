@@ -35,7 +35,7 @@ def share_budget(
     if new and (
         round(taken, 2) > budget or any(part * 3600 < (spec.dearest_price or 0) for spec in unbounded)
     ):
-        left = f", which leaves nothing for {len(unbounded)} more" * bool(unbounded)
+        left = f", which leaves nothing for {len(unbounded)} more" if unbounded else ""
         return refuse(
             f"the sweep's trials can cost ${taken:.2f}{left}", "raise it, lower run.timeout, or sweep less."
         )

@@ -108,7 +108,8 @@ def logs(
         lines = session.target_of(selection.runs[0]).gather(selection.runs, str(10 if tail is None else tail))
         for trial in selection.runs:
             print(printable(f"==> {trial.name} ({trial.state}) {views.axes_text(trial)}"))
-            print(lines[trial.name].rstrip("\n"), end="\n" * bool(lines[trial.name]))
+            if lines[trial.name]:
+                print(lines[trial.name].rstrip("\n"))
         return
     print_logs(Run(session, session.only(selection)), node, tail, follow)
 

@@ -38,7 +38,7 @@ def python_in(folder: RunFolder, spec: Json, gpus: bool) -> list[str]:
     slurm, home, image = spec["slurm"], os.fspath(folder.path.parent.parent), spec["image"]
     if slurm["container"] == "apptainer":
         source = image if image.startswith("/") or "://" in image else f"docker://{image}"
-        return ["apptainer", "exec", *["--nv"] * gpus, "--bind", home, source, "python3"]
+        return ["apptainer", "exec", *(["--nv"] if gpus else []), "--bind", home, source, "python3"]
     return ["python3" if slurm["container"] else slurm["python"]]
 
 
