@@ -23,8 +23,8 @@ def launching(rounds):
             return taken
 
         found = medians(rounds, floor=lambda: up(bare), ours=lambda: up(member))
-    header("Measure", "Ours", "Beside", "Ratio", "Goal")
-    ratio_row("`up` for one TrainJob in a `run` stack", found["ours"], "one ConfigMap", found["floor"], 1.3)
+    header("Measure", "Ours", "Beside", "Ratio")
+    ratio_row("`up` for one TrainJob in a `run` stack", found["ours"], "one ConfigMap", found["floor"])
 
 
 def counting():

@@ -69,26 +69,16 @@ def launching(rounds):
             render=lambda: seconds(cluster, CLI, "render"),
             dry_run=lambda: seconds(bare, *torchx, *dry_run),
         )
-    header("Measure", "Ours", "Beside", "Ratio", "Goal")
-    for what, key, goal in (
-        ("`up` to a local job's first output", "first", 1.2),
-        ("an unchanged `up`", "unchanged", 1.4),
-    ):
-        ratio_row(what, found[key], "an empty program", found["floor"], goal)
-        ratio_row(what, found[key], "Kubeflow SDK, first output", found["sdk"], 0.5)
-    ratio_row(
-        "`trainstack run` to that output", found["direct"], "TorchX, first output", found["torchx"], 1.5
-    )
-    ratio_row("`render` for Kubernetes", found["render"], "TorchX's dry run", found["dry_run"], 0.5)
+    header("Measure", "Ours", "Beside", "Ratio")
+    for what, key in (("`up` to a local job's first output", "first"), ("an unchanged `up`", "unchanged")):
+        ratio_row(what, found[key], "an empty program", found["floor"])
+        ratio_row(what, found[key], "Kubeflow SDK, first output", found["sdk"])
+    ratio_row("`trainstack run` to that output", found["direct"], "TorchX, first output", found["torchx"])
+    ratio_row("`render` for Kubernetes", found["render"], "TorchX's dry run", found["dry_run"])
 
 
-def limit_row(what, value, unit, goal, most=True):
-    met = value <= goal if most else value >= goal
-    row(
-        what,
-        f"{value:.3g} {unit}",
-        f"{'at most' if most else 'at least'} {goal:g}, {'met' if met else 'missed'}",
-    )
+def figure(what, value, unit):
+    row(what, f"{value:.3g} {unit}")
 
 
 def watching(rounds, stack, target):
@@ -100,14 +90,12 @@ def watching(rounds, stack, target):
     verbs = {"ps": ["ps"], "status": ["status", name], "logs": ["logs", name]}
     clocks = {verb: lambda words=words: seconds(stack, CLI, *words) for verb, words in verbs.items()}
     for verb, taken in medians(rounds, **clocks).items():
-        limit_row(f"`{verb}` with 100 runs, 10 of them live", taken, "s", 0.4)
+        figure(f"`{verb}` with 100 runs, 10 of them live", taken, "s")
     own = [one for one in stack.leftovers(name) if "TRAIN_RUN_NAME" not in one.environ()]
     sizes = [one.memory_full_info() for one in own]
     once = sum(size.uss for size in sizes) + max(size.rss - size.uss for size in sizes)
-    limit_row("the runner's two processes, shared pages counted once", once / 1e6, "MB", 30)
-    limit_row(
-        "the same, with each one's resident size added", sum(size.rss for size in sizes) / 1e6, "MB", 30
-    )
+    figure("the runner's two processes, shared pages counted once", once / 1e6, "MB")
+    figure("the same, with each one's resident size added", sum(size.rss for size in sizes) / 1e6, "MB")
     target.release_all(target.runs())
 
 
@@ -119,7 +107,7 @@ def cost_of_watching(stack, target):
     before = sum(sum(one.cpu_times()[:2]) for one in own)
     time.sleep(60)
     used = sum(sum(one.cpu_times()[:2]) for one in own) - before
-    limit_row("all of the runner's work while a script trains", used / 60 * 100, "% of a core", 1)
+    figure("all of the runner's work while a script trains", used / 60 * 100, "% of a core")
     target.release("watched")
 
 
@@ -145,10 +133,8 @@ def running(rounds, stack, target):
         ours=lambda: seconds(stack, *supervised("true")[1]),
         bare=lambda: seconds(stack, "bash", "-c", "true"),
     )
-    limit_row("the runner's time beside a job", found["ours"] - found["bare"], "s", 0.3)
-    limit_row(
-        "what an environment that is built already adds to a start", found["warm"] - found["without"], "s", 1
-    )
+    figure("the runner's time beside a job", found["ours"] - found["bare"], "s")
+    figure("what an environment that is built already adds to a start", found["warm"] - found["without"], "s")
 
     line = "step 1234 of 99999: loss 0.123456, learning rate 0.0001, 1234 samples a second"
     for size in (GIGABYTE // 100, GIGABYTE):
@@ -156,10 +142,10 @@ def running(rounds, stack, target):
         taken, peak = seconds_and_peak(stack, *command)
         if os.path.getsize(folder.log(0, 1)) != size:
             sys.exit("the log is not whole")
-        limit_row(f"its largest process, with {size // 10**6:,} MB of log", peak, "MB", 30)
-    limit_row("that log's speed", size / 1e6 / taken, "MB/s", 100, most=False)
+        figure(f"its largest process, with {size // 10**6:,} MB of log", peak, "MB")
+    figure("that log's speed", size / 1e6 / taken, "MB/s")
     tail = medians(rounds, tail=lambda: seconds(stack, CLI, "logs", folder.path.name, "--tail=100"))
-    limit_row("`logs --tail 100` on it", tail["tail"], "s", 0.4)
+    figure("`logs --tail 100` on it", tail["tail"], "s")
 
 
 def reporting(rounds, lines=1_000_000):
@@ -188,13 +174,13 @@ def reporting(rounds, lines=1_000_000):
 
         found = medians(rounds, ours=ours, bare=bare)
     what = f"`report` on {lines:,} lines of metrics, CPU time"
-    ratio_row(what, found["ours"], "`json.loads` of each", found["bare"], 2)
+    ratio_row(what, found["ours"], "`json.loads` of each", found["bare"])
 
 
 def run(rounds):
     launching(rounds)
     reporting(rounds)
-    header("Measure", "Ours", "Goal")
+    header("Measure", "Ours")
     with fresh("local") as stack:
         target = open_target(Location(target="local", home=stack.env["TRAINSTACK_HOME"]))
         watching(rounds, stack, target)

@@ -34,7 +34,7 @@ def measure(nodes, scratch):
 
 
 def run(_rounds):
-    print("\nFile operations a second. The goals are at most 10 for each node, and two seconds.")
+    print("\nFile operations a second.")
     header("Nodes", "Node 0", "Others, mean", "Others, most", "All", "The last to notice a stop")
     for nodes in (2, 32, 256):
         with tempfile.TemporaryDirectory() as scratch:

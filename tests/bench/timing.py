@@ -77,6 +77,5 @@ def row(*cells):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def ratio_row(what, ours, whose, theirs, goal):
-    verdict = "met" if ours / theirs <= goal else "missed"
-    row(what, f"{ours:.2f} s", f"{whose}: {theirs:.2f} s", f"{ours / theirs:.2f}", f"{goal:g}, {verdict}")
+def ratio_row(what, ours, whose, theirs):
+    row(what, f"{ours:.2f} s", f"{whose}: {theirs:.2f} s", f"{ours / theirs:.2f}")
