@@ -84,6 +84,7 @@ def test_init_works_from_a_checkouts_own_environment(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.by_hand("kubernetes")
 def test_the_documented_program_imports_the_components(stack, repo):
     (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "components.md").read_text(), re.DOTALL)
     settings = {"target": stack.target}

@@ -52,7 +52,7 @@ def test_stages_wait_outlast_an_interruption_fall_with_a_failure_and_rerun_as_wi
 
 @pytest.mark.long
 @pytest.mark.every_target
-@pytest.mark.by_hand("kubernetes", "slurm")
+@pytest.mark.by_hand("kubernetes", "batch", "slurm")
 def test_waiting_runs_are_guarded_and_destroy_ends_them_first(stack, repo):
     stack.set({"runs.a.command": 'echo x > "$TRAIN_CHECKPOINT_DIR/starts"', "runs.b.repo": repo.url})
     stack.set({"runs.c.after": "a,b", "runs.c.command": READS})

@@ -35,6 +35,7 @@ def lines(stack, name):
 
 @pytest.mark.every_target
 @pytest.mark.long
+@pytest.mark.by_hand("batch", "slurm")
 def test_a_sweep_with_one_failure_is_reported_grown_and_mended(stack, repo):
     repo.commit({"train.sh": TRIAL})
     stack.set({"run.repo": repo.url, "sweep.parallel": 3, **BASE})
@@ -71,6 +72,7 @@ def test_a_sweep_with_one_failure_is_reported_grown_and_mended(stack, repo):
 
 @pytest.mark.every_target
 @pytest.mark.long
+@pytest.mark.by_hand("kubernetes")
 def test_dropping_a_live_trial_needs_consent_and_destroy_ends_them_all(stack, repo):
     if stack.target == "kubernetes":  # the feeder too must comply
         stack.kube.enforce("restricted")

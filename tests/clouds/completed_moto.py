@@ -37,8 +37,8 @@ class CompletedMoto(Moto):
                 answer.data = json.dumps(complete(json.loads(body or "{}"), json.loads(answer.data)))
             elif b"Action=DescribeLaunchTemplateVersions" in body:
                 answer.data = _without_the_templates_own_tags(answer.data)
-            elif b"<CreateBucketConfiguration" in body:
-                self._tag_bucket(request.path.strip("/"), ElementTree.fromstring(body))
+        if answer.status_code == 200 and b"<CreateBucketConfiguration" in body:
+            self._tag_bucket(request.path.strip("/"), ElementTree.fromstring(body))
         return answer(environ, start_response)
 
     def _batch(self, asked, said):

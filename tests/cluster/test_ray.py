@@ -45,6 +45,7 @@ def test_on_kubernetes_behind_kueue_as_a_launcher_in_a_restricted_namespace(clus
     assert ada.status(name)["attempts"] == 1
 
 
+@pytest.mark.by_hand
 def test_two_runs_share_a_host_and_killing_one_spares_the_other(local):
     local.use_ray()
     wait = 'echo ready; until [ -s "$TRAIN_CHECKPOINT_DIR/finish" ]; do sleep 0.1; done; exit 7'

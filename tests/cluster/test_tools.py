@@ -36,6 +36,7 @@ def test_the_runner_needs_only_python_3_8_and_no_root(tmp_path_factory, repo):
     runner = f"/mnt/home/runs/{spec.name}"
     script = f"set -e; {mounts}; cd /; {start} {runner}/runner.pyz supervise {runner} 0; "
     names = [one[:-3].replace("/", ".") for one in zipfile.ZipFile(folder.runner).namelist() if "/" in one]
+    names.remove("runner.dispatch.study")  # only a search's driver imports it, in an environment with Optuna
     imports = f'import sys; sys.path.append("{runner}/runner.pyz"); import {", ".join(names)}'
     script += f"{start} -c '{imports}'"
     subprocess.run(

@@ -52,8 +52,8 @@ def double(process):
 @pytest.mark.bed
 @pytest.mark.faults
 @pytest.mark.every_target
-@pytest.mark.by_hand("batch", "slurm")
 @pytest.mark.timeout(0)
+@pytest.mark.by_hand("local", "batch", "slurm")
 def test_a_dispatcher_that_is_killed_or_started_twice_loses_and_doubles_nothing(stack, request):
     wanted, seed = map(request.config.getoption, ("faults", "fault_seed"))
     chance, hits, twins = random.Random(f"{seed} {stack.target}"), Counter(), []

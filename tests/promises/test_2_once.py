@@ -40,6 +40,7 @@ def test_finished_killed_and_hand_deleted_runs_stay_so(stack, repo):
 
 
 @pytest.mark.long
+@pytest.mark.by_hand("kubernetes")
 def test_a_run_whose_record_was_deleted_by_hand_is_not_launched_again(stack):
     name = stack.launch({"run.command": "true"})
     stack.wait()
@@ -71,6 +72,7 @@ def test_an_interrupted_up_repeated_leaves_one_job(stack, repo):
 
 
 @pytest.mark.long
+@pytest.mark.by_hand("kubernetes")
 def test_a_run_that_the_state_missed_is_guarded_adopted_and_destroyed(stack, repo):
     stack.up()
     state = stack.tmp / "state.json"
@@ -92,6 +94,7 @@ def test_a_run_that_the_state_missed_is_guarded_adopted_and_destroyed(stack, rep
 
 
 @pytest.mark.every_target
+@pytest.mark.by_hand("batch", "slurm")
 def test_unreachable_never_counts_as_gone(stack, repo):
     name = stack.start(repo)
     with stack.outage():

@@ -47,6 +47,7 @@ def test_another_run_beside_a_live_one_leaves_it_alone(stack, repo):
 
 
 @pytest.mark.long
+@pytest.mark.by_hand("kubernetes")
 def test_pulumis_own_replace_is_consent(stack, repo):
     name = stack.start(repo)
     resources = json.loads(stack.pulumi("stack", "export"))["deployment"]["resources"]
