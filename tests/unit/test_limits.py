@@ -9,7 +9,7 @@ from support.runs import make_spec, try_spec
 
 from trainstack import yamlfile
 from trainstack.code import archive
-from trainstack.config import fields, keys, lists, sweep
+from trainstack.config import fields, keys, lists, ranges, sweep
 from trainstack.config.load import MAX_SECRETS, load
 from trainstack.config.sources import Secret
 from trainstack.errors import ConfigError, Findings
@@ -19,6 +19,7 @@ from trainstack.model.record import new_record
 from trainstack.runner import metrics
 from trainstack.runner.metrics import latest
 from trainstack.runner.script import outputs
+from trainstack.runs.fallback import MAX_CHOICES
 from trainstack.runs.resolve import MAX_ENV
 from trainstack.runs.script_keys import MAX_ARGUMENTS
 from trainstack.targets.kubernetes import manifests
@@ -53,6 +54,8 @@ def test_the_page_states_the_codes_numbers():
         [units.MAX_CORES],
         [yamlfile.MAX_BYTES, yamlfile.MAX_DEPTH, yamlfile.MAX_NODES],
         [keys.MAX_KEYS],
+        [MAX_CHOICES],
+        [ranges.MOST_LISTED],
         [sweep.MAX_TRIALS, sweep.MAX_COMBINATIONS],
         [outputs.MOST_BYTES, outputs.MOST_FILES],
         [metrics.LONGEST_LINE, metrics.MAX_DEPTH],

@@ -48,7 +48,8 @@ class Watched:
 
     def _look(self, queue):
         self.asked += [self.now] * queue
-        return [{"name": "a", "progress": self.progress, **({"job": self.job} if queue else {})}]
+        asked = {"job": self.job, "submitted": True} if queue else {}
+        return [{"name": "a", "progress": self.progress, **asked}]
 
     def second(self):
         self.now += 1

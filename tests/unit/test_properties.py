@@ -68,7 +68,7 @@ def rendered(root, target, owner, stack, name):
     trials, receipt = trials_of(found.swept, site, None, findings)
     specs = [
         resolve(request, chosen, site, findings)[0],
-        resolve_trials(trials, sweep_name(site, receipt.base, ()), [], site, findings, None)[0][0][1],
+        resolve_trials(trials, sweep_name(site, receipt, ()), [], site, findings, None)[0][0][1],
     ]
     findings.raise_problems()
     return [item for spec in specs for item in site.target.render(spec, None)]
@@ -250,7 +250,7 @@ def test_batch_has_no_text_to_take_for_a_parameter(root, text):
 
 def report_of(title, key, value):
     rows, warnings = [{"name": title, f"m{key}": value}], {title: [RunWarning("x", value)]}
-    return Report(title, [], [], (), [f"m{key}"], set(), rows, {}, {}, {}, None, False, [], warnings)
+    return Report(title, [], [], (), [f"m{key}"], set(), rows, {}, {}, {}, None, False, [], warnings, [], [])
 
 
 @FEWER
