@@ -9,6 +9,7 @@ from clouds.completed_moto import LACKED, CompletedMoto
 from clouds.tofu import Tofu
 from clouds.translation import Translation
 from moto.iam.models import SERVICE_NAME_CONVERSION
+from moto.s3.models import s3_backends
 from support.graph import login_commands
 
 pytestmark = pytest.mark.timeout(3600)
@@ -67,7 +68,8 @@ def test_a_platforms_whole_life(aws, tmp_path, platform):
     assert {"create"} <= plan(tofu, "an edit", edited) <= {"create", "update", "no-op"}
     tofu("apply", AT_ONCE, "plan")
     place, efs = first.graph.site.location.aws, aws.client("efs")
-    aws.client("s3").put_object(Bucket=place.bucket, Key="data", Body=b"kept")
+    s3 = s3_backends["123456789012"]["aws"]  # the bucket's policy refuses plain HTTP, which moto serves
+    s3.put_object(place.bucket, "data", b"kept")
     (file_system,) = (one["FileSystemId"] for one in efs.describe_file_systems()["FileSystems"])
 
     retained = [own for own, node in edited.nodes.items() if node.request.retainOnDelete]
@@ -80,7 +82,7 @@ def test_a_platforms_whole_life(aws, tmp_path, platform):
     tofu("apply", AT_ONCE, "plan")
     assert [one["FileSystemId"] for one in efs.describe_file_systems()["FileSystems"]] == [file_system]
     assert efs.describe_mount_targets(FileSystemId=file_system)["MountTargets"]
-    assert aws.client("s3").get_object(Bucket=place.bucket, Key="data")["Body"].read() == b"kept"
+    assert s3.get_object(place.bucket, "data").value == b"kept"
     assert billing(aws)
 
 
