@@ -225,7 +225,7 @@ def test_a_member_and_their_jobs_on_batch(aws, tmp_path, repo, monkeypatch):
     stack.up()
     feeder = act_as(stack.holder.job(f"{stack.outputs()['sweep']}-feeder"), aws, monkeypatch)
     board = BatchBoard()
-    name = board.plan["names"][0]
+    (name,) = set(board.plan["names"]) - {first, *others}
     board.start(board.read([name])[name])
     assert board.read([name])[name].state == "unplaced"
     until(lambda: board.withdraw(board.read([name])[name]), "its job to go")

@@ -33,7 +33,7 @@ FILES = {
     "__main__.py": f"from {COMPONENTS}.program import main\n\nmain()\n",
     "profiles/README.md": "Each YAML file here is a hardware profile, over any built-in one of its name.\n",
 }
-COPIED = {"stacks": "Pulumi.example-*", "schemas": "*.json", "examples": "*/train.*"}
+COPIED = {"stacks": "Pulumi.example-*", "schemas": "*.json", "examples": "*/*.*"}
 IGNORED = (
     *(".venv", ".trainstack/", "__pycache__/", "stacks/*", "!stacks/Pulumi.example-*.yaml"),
     "# To commit a stack's file for your team, add a line like: !stacks/Pulumi.team.yaml",
