@@ -28,7 +28,7 @@ from trainstack.model import units
 from trainstack.runner import gather
 from trainstack.runner.folder import RunFolder
 from trainstack.runner.metrics.latest import Latest
-from trainstack.runner.output import Redactor
+from trainstack.runner.redactor import Redactor
 from trainstack.targets.slurm.options import seconds_of
 
 FEWER = settings(max_examples=settings().max_examples // 3)

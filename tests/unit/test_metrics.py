@@ -12,7 +12,7 @@ from trainstack.runner.folder import RunFolder
 from trainstack.runner.metrics import histories, pattern
 from trainstack.runner.metrics.collector import Collector
 from trainstack.runner.metrics.latest import Latest
-from trainstack.runner.output import Redactor
+from trainstack.runner.redactor import Redactor
 
 
 class Follower:

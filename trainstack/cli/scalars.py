@@ -8,7 +8,7 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ..runner.files import Json, printable
+from ..runner.files import Json, encodable
 from ..runner.metrics import STEPS
 from ..runner.metrics.rows import is_not_finite, is_number, position
 
@@ -31,7 +31,7 @@ class Scalars:
                 if name not in STEPS and (is_number(value) or is_not_finite(value)):
                     seen[name] += 1
                     if seen[name] > self.written[name]:
-                        event.summary.value.add(tag=printable(name), simple_value=float(value))
+                        event.summary.value.add(tag=encodable(name), simple_value=float(value))
             if event.summary.value:
                 events.append(event)
         if events:

@@ -49,6 +49,6 @@ def upload_checkpoints(target: Target, run: Status, destination: str) -> None:
     except (BotoCoreError, ClientError, Boto3Error) as error:
         raise TrainstackError(
             f"The upload to {bucket} failed after {len(sent)} files: {error}\n"
-            "Check the bucket's name and your AWS login, then try again."
+            "Check the bucket's name and your AWS login, which AWS_PROFILE picks here, then try again."
         ) from None
     print(f"Uploaded to s3://{bucket}/{prefix}")

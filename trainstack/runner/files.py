@@ -156,6 +156,6 @@ def exists(path: Path) -> bool:
     return _fresh(path, os.lstat) is not None
 
 
-def printable(text: str) -> str:
+def encodable(text: str) -> str:
     """The text with ? for each lone surrogate, which JSON and file names allow and UTF-8 does not."""
     return text.encode(errors="replace").decode()

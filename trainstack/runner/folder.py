@@ -12,7 +12,7 @@ from pathlib import Path
 
 from . import FORMAT, HANGS, MAX_INTERRUPTIONS, files, sharing
 from .attempt import Attempt, decisive, outcome, without_evidence
-from .files import Json, printable
+from .files import Json, encodable
 
 LONGEST_WARNING = 700
 # What a verdict says of its attempt alone.
@@ -91,7 +91,7 @@ class RunFolder:
             if text is None:
                 path.unlink()
             else:
-                files.write_note(path, {"kind": kind, "text": printable(text)[:LONGEST_WARNING]})
+                files.write_note(path, {"kind": kind, "text": encodable(text)[:LONGEST_WARNING]})
 
     def findings(self, summary: Json | None) -> Json:
         """The summary's fields, with the nodes' own warnings first. Without one, the stored summary's."""

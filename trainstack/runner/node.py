@@ -16,8 +16,9 @@ from .attempt import Attempt, decisive, outcome
 from .files import Json
 from .hosts.base import Host, complain, instance_type
 from .lookout import LOOK_EVERY, POLL, Lookout, Pulses
-from .output import Log, Redactor
+from .output import Log
 from .processes import children, signals
+from .redactor import Redactor
 from .reporter import Reporter
 from .script import causes, resume
 from .script.idle import Idleness

@@ -12,7 +12,7 @@ from .hosts.base import Host
 from .metrics import COLLECTED_COPY
 from .metrics.latest import Latest
 from .metrics.masking import mask_values
-from .output import Redactor
+from .redactor import Redactor
 from .script import outputs
 
 COPY_EVERY = 60.0

@@ -14,7 +14,7 @@ from pathlib import Path
 from .. import files, written
 from ..files import Json
 from ..folder import RunFolder
-from ..output import Redactor
+from ..redactor import Redactor
 from . import STEPS, histories, masking, pattern, tensorboard
 from .search import Search
 

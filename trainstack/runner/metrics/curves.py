@@ -7,7 +7,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from ..files import Json, printable
+from ..files import Json, encodable
 from . import MOST_NAMES, STEPS, chunks, messages, rows
 
 POINTS = 100  # kept of each curve, and up to twice as many
@@ -149,7 +149,7 @@ def summarise(own: Iterable[bytes], collected: Iterable[bytes] = ()) -> Json:
     series: dict[str, _Series] = {}
     for key in sorted(streams):
         for name, one in streams[key].series.items():
-            series.setdefault(printable(name), one)
+            series.setdefault(encodable(name), one)
     curves = {name: one.curve() for name, one in series.items() if name not in STEPS}
     return {
         "last": {name: one.last for name, one in series.items() if rows.is_number(one.last)},

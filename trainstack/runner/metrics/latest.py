@@ -11,7 +11,7 @@ from pathlib import Path
 from .. import files
 from ..files import Json
 from ..folder import RunFolder
-from ..output import Redactor
+from ..redactor import Redactor
 from . import MOST_NAMES, SOURCES, STEPS, bookmark, masking, messages, rows
 
 ROOM = 64 << 10  # for the latest values, in a run's record

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import files
 from ..files import Json
-from ..output import Redactor
+from ..redactor import Redactor
 from . import bookmark, rows
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
-from ..files import Json, printable
+from ..files import Json, encodable
 from . import LONGEST_LINE, MAX_DEPTH, SOURCES, STEPS
 
 # As printf and Python's f-strings write them, outside of any JSON string.
@@ -85,7 +85,7 @@ def is_not_finite(value: Any) -> bool:
 def diverged(last: Mapping[str, Any]) -> list[str]:
     """The losses whose last value is not finite. The scale of mixed precision is no loss."""
     losses = (name for name in last if "loss" in name.lower() and "scale" not in name.lower())
-    return [printable(name) for name in losses if is_not_finite(last[name])]
+    return [encodable(name) for name in losses if is_not_finite(last[name])]
 
 
 def position(row: Json) -> Json:
@@ -104,11 +104,11 @@ def number(text: str) -> float | None:
 def storable(value: Any) -> Any:
     """As a run's record can hold it: with null for what is not finite, and whole numbers in 64 bits."""
     if isinstance(value, dict):
-        return {printable(name): storable(inner) for name, inner in value.items()}
+        return {encodable(name): storable(inner) for name, inner in value.items()}
     if isinstance(value, list):
         return [storable(inner) for inner in value]
     if isinstance(value, str):
-        return printable(value)
+        return encodable(value)
     if type(value) is int and abs(value) >= 10**18:
         return float(value) if is_number(value) else None
     return None if is_not_finite(value) else value

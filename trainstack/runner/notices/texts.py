@@ -7,7 +7,7 @@ from collections import Counter
 from .. import billing
 from ..dispatch import went_as_planned
 from ..durations import show_seconds
-from ..files import Json, printable
+from ..files import Json, encodable
 from ..metrics.rows import flat
 
 MOST_METRICS = 20
@@ -17,7 +17,7 @@ LONGEST_TEXT = 1500
 
 def inert(text: str) -> str:
     """Slack reads <!channel> and links between < and >. Other chats read a bare @name, and [text](link)."""
-    escaped = printable(text)[:LONGEST_TEXT].replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    escaped = encodable(text)[:LONGEST_TEXT].replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return escaped.replace("@", "@\u200b").replace("](", "]\u200b(")
 
 

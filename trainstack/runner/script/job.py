@@ -14,10 +14,11 @@ from ..files import Json
 from ..frameworks import ray_settings
 from ..hosts.base import Host
 from ..metrics.collector import Collector
-from ..output import Log, Redactor
+from ..output import Log
 from ..packages import request
 from ..processes import table
 from ..processes.children import Children
+from ..redactor import Redactor
 from . import arguments, causes, environment, outputs, setup_environment, shell, srun
 
 

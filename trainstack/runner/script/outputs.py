@@ -100,7 +100,7 @@ def _listing(top: Path) -> Json:
     return {
         "count": len(sizes),
         "bytes": sum(size for size, _ in sizes),
-        "largest": list(map(files.printable, largest)),
+        "largest": list(map(files.encodable, largest)),
         "complete": len(sizes) < MOST_COUNTED,
     }
 

@@ -8,8 +8,9 @@ import subprocess
 from ... import files
 from ...files import Json
 from ...folder import RunFolder
-from ...output import Log, Redactor
+from ...output import Log
 from ...packages import request
+from ...redactor import Redactor
 from ...script import causes
 from ..base import home_host
 from . import containers
