@@ -31,11 +31,10 @@ def pytest_addoption(parser):
 
 def pytest_terminal_summary(terminalreporter):
     for report in terminalreporter.stats.get("passed", ()):
-        if hits := dict(report.user_properties).get("faults"):
+        if found := dict(report.user_properties).get("faults"):
+            target, hits = found
             listed = ", ".join(f"{name} x{count}" for name, count in sorted(hits.items()))
-            terminalreporter.line(
-                f"{sum(hits.values())} faults on {report.nodeid.rpartition('[')[2][:-1]}: {listed}"
-            )
+            terminalreporter.line(f"{sum(hits.values())} faults on {target}: {listed}")
 
 
 def pytest_generate_tests(metafunc):
@@ -52,6 +51,8 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     for item in items:
         target = item.name.partition("[")[2].removesuffix("]")
+        if item.path.parent.name == "faults":  # so that no test meets another's outage
+            item.add_marker(pytest.mark.xdist_group(target))
         if target in ("local", "batch", "slurm"):  # only Kubernetes has a Trainer
             unmark(item, "each_trainer")
         mark = item.get_closest_marker("by_hand")

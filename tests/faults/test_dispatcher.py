@@ -50,7 +50,6 @@ def double(process):
 
 
 @pytest.mark.bed
-@pytest.mark.faults
 @pytest.mark.every_target
 @pytest.mark.timeout(0)
 @pytest.mark.by_hand("local", "batch", "slurm")
@@ -112,4 +111,4 @@ def test_a_dispatcher_that_is_killed_or_started_twice_loses_and_doubles_nothing(
     until(lambda: not dispatchers(stack), "every dispatcher to end")
     for twin in twins:
         twin.wait()
-    request.node.user_properties.append(("faults", dict(hits)))
+    request.node.user_properties.append(("faults", (stack.target, dict(hits))))

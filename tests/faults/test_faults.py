@@ -41,4 +41,4 @@ def test_no_fault_duplicates_orphans_loses_or_misreports_a_run(stack, repo, requ
         stack.destroy()
         victim.check()
         assert not any(map(stack.leftovers, victim.ended))
-    request.node.user_properties.append(("faults", dict(hits)))
+    request.node.user_properties.append(("faults", (stack.target, dict(hits))))
