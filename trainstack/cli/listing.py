@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from ..errors import UnreachableError
 from ..model.spec import Status
 from ..runs.outcome import attention, run_json
-from ..runs.session import Session, trials_in
+from ..runs.session import Session, runs_on, trials_in
 from . import terminal, views
 
 WATCH_EVERY = 2  # of the target's polls
@@ -35,7 +35,7 @@ def keep_listing(
     targets, shown = [target.for_watching() for target in session.targets], None
     while True:
         try:
-            runs = sorted((run for target in targets for run in target.runs()), key=lambda run: run.created)
+            runs = runs_on(targets)
         except UnreachableError as error:
             terminal.say(f"Trying again. {str(error).splitlines()[0]}")
             runs = []

@@ -30,6 +30,11 @@ class Selection:
     sweep: str | None = None
 
 
+def runs_on(targets: Iterable[Target]) -> list[Status]:
+    """All their runs, the oldest first."""
+    return sorted((run for target in targets for run in target.runs()), key=lambda run: run.created)
+
+
 def trials_in(sweep: str, runs: Iterable[Status]) -> list[Status]:
     """Each trial's latest run. While its stack holds the sweep, those that it has dropped are left out."""
     latest = {run.spec.fingerprint: run for run in runs if run.spec.sweep == sweep}.values()
@@ -166,7 +171,7 @@ class Session:
         return next((one for one in self.targets if one.location.namespace == namespace), self.target)
 
     def runs(self) -> list[Status]:
-        runs = sorted((run for target in self.targets for run in target.runs()), key=lambda run: run.created)
+        runs = runs_on(self.targets)
         if not runs:
             self.require_storage()
         return runs

@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, Any, Generic, TypeVar
 from ..model.spec import RunSpec, Status
 from ..runner import sharing
 from .base import Target, without_pulumi
-from .store import Store, program
+from .store import program
 
 if TYPE_CHECKING:
     from ..config.models import RunConfig
@@ -36,12 +36,19 @@ class Reach(ABC, Generic[Own]):
         Raises UnreachableError where a later try may work.
         """
 
-    @abstractmethod
     def code(self, spec: RunSpec, scratch: Path) -> Path | None:
         """The run's code archive, fetched into `scratch`, or None if a new run finds it where it is.
 
-        Raises FileNotFoundError if the target no longer has it, or not for this user.
+        Raises FileNotFoundError if the target no longer has it, or not for this user. By default, each
+        user's archives lie beside the run folders.
         """
+        assert spec.code
+        with self.target.store(spec) as store:
+            folder = store.ask(program(sharing, "own", store.folder.path.parents[1]))
+            archive = Path(folder.decode(errors="surrogateescape"), f"{spec.code.digest}.tar.gz")
+            if store.measure(archive) != [(1, spec.code.size)]:
+                raise FileNotFoundError(archive)
+        return None
 
     def surroundings(self, spec: RunSpec, config: "RunConfig") -> "RunConfig":
         """`config` with what the run had on this target besides hardware, such as its image and volumes."""
@@ -70,12 +77,3 @@ def on_wire(command: Sequence[str], wire: socket.socket, complaint: IO[bytes]) -
             except subprocess.TimeoutExpired:
                 stop()
         process.wait()
-
-
-def require_own_archive(store: Store, spec: RunSpec) -> None:
-    """`Reach.code`, where each user's archives lie beside the run folders."""
-    assert spec.code
-    folder = store.ask(program(sharing, "own", store.folder.path.parents[1])).decode(errors="surrogateescape")
-    archive = Path(folder, f"{spec.code.digest}.tar.gz")
-    if store.measure(archive) != [(1, spec.code.size)]:
-        raise FileNotFoundError(archive)

@@ -20,10 +20,13 @@ RECENT = 86400  # seconds for which an ended run can need a look
 DAYS = 14
 
 
+def stack_flag(stack: str | None) -> str:
+    return f" --stack {shlex.quote(stack)}" if stack else ""
+
+
 def commands(name: str, run: Status, stack: str | None) -> list[str]:
     """What would kill or extend a live run, or kill the sweep of this name."""
-    flag = f" --stack {shlex.quote(stack)}" if stack else ""
-    limits = run.spec.limits
+    flag, limits = stack_flag(stack), run.spec.limits
     more = "--budget USD" if limits and limits.budget is not None else "--timeout TOTAL"
     extend = [f"trainstack extend {name} {more}{flag}"] if limits and run.spec.time_limit else []
     return [f"trainstack kill {name}{flag}", *extend] if run.live else []

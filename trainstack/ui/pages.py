@@ -1,6 +1,5 @@
 """What each of the dashboard's views asks for."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
 from ..api import Client
@@ -60,14 +59,13 @@ class Pages:
         seen, common = self._look()
         run, stack = seen.run(name), seen.session.stack
         fold = self._fold_of(seen, run.spec.sweep or name)
-        flag = f" --stack {shlex.quote(stack)}" if stack else ""
         return common | {
             "run": run_json(run),
             "row": overview.run_row(run, stack),
             "in_pipeline": fold.kind == "pipeline",
             "has_started": has_started(run),
             "slow_files": bool(seen.session.target.traits.slow_files),
-            "fetch": f"trainstack cp {name}:checkpoints .{flag}",
+            "fetch": f"trainstack cp {name}:checkpoints .{overview.stack_flag(stack)}",
         }
 
     def sweep(self, name: str, text: str, show: str, most: int) -> Json:

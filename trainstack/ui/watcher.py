@@ -9,7 +9,7 @@ from ..errors import TrainstackError
 from ..model.spec import Status
 from ..runner.files import Json
 from ..runs.receipt import Note
-from ..runs.session import Session
+from ..runs.session import Session, runs_on
 from ..targets import Target
 from . import overview
 from .folding import Fold, fold
@@ -72,7 +72,7 @@ class Watcher:
 
     def _ask(self) -> Seen:
         self._follow_the_stack()
-        runs = sorted((run for target in self._targets for run in target.runs()), key=lambda run: run.created)
+        runs = runs_on(self._targets)
         if not runs:
             self._session.require_storage()
         self._last = Seen(self._session, runs, time.time())

@@ -2,13 +2,12 @@
 
 import socket
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from ...errors import UnreachableError
 from ...model.spec import RunSpec, Status
 from ...runner import relay
-from ..reach import Reach, on_wire, require_own_archive
+from ..reach import Reach, on_wire
 from ..store import program
 from .link import one_line
 from .target import SlurmTarget
@@ -32,10 +31,6 @@ class SlurmReach(Reach[SlurmTarget]):
         args[2] = one_line(args[2])
         enter = [link.python, "-I", str(folder.runner), "enter", str(folder.path), job, str(rank)]
         return on_wire(link.command([*enter, *PYTHON, *args]), wire, complaint)
-
-    def code(self, spec: RunSpec, scratch: Path) -> None:
-        with self.target.store(spec) as store:
-            require_own_archive(store, spec)
 
     def surroundings(self, spec: RunSpec, config: "RunConfig") -> "RunConfig":
         from ...config.slurm import SlurmJob
