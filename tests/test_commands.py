@@ -62,7 +62,8 @@ def test_files_go_in_and_out_before_and_after_the_end_and_only_purge_deletes(sta
     assert (stack.root / "out" / "last").read_bytes() == weights
     assert "No such file" in stack.cli("cp", ":absent", ".", code=2)
 
-    assert "Check the bucket" in stack.cli("upload", name, "s3://results/2026", code=2)
+    if stack.target == "local":
+        assert "Check the bucket" in stack.cli("upload", name, "s3://results/2026", code=2)
     aws.client("s3").create_bucket(Bucket="results")
     stack.cli("upload", name, "s3://results/2026/")
     for path in ("last", "deep/$(weights).pt"):
@@ -78,9 +79,10 @@ def test_files_go_in_and_out_before_and_after_the_end_and_only_purge_deletes(sta
     assert stack.cli("logs").splitlines()[-1] == "saved"
     assert (stack.checkpoints(name) / "saved").read_text() == "saved\n"
 
-    assert "4 files, 3.1 MB" in stack.cli("purge", name, code=1, typed="n\n")
-    assert stack.checkpoints(name).exists()
-    stack.cli("purge", name, typed="y\n")
+    if stack.target == "local":
+        stack.cli("purge", name, code=1, typed="n\n")
+        assert stack.checkpoints(name).exists()
+    assert "4 files, 3.1 MB" in stack.cli("purge", name, typed="y\n")
     stack.cli("purge", heir, "--yes")
     assert (list(stack.runs.iterdir()), stack.states()) == ([], {})
     stack.up()

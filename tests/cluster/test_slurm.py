@@ -52,10 +52,12 @@ def test_options_reach_slurm_and_its_refusal_reaches_the_preview(slurm, repo):
 
 
 def test_the_time_limit_and_preemption_requeue_a_run_and_it_resumes(slurm, repo):
+    """Its epochs take longer than its first timeout, so its last attempt must know of the extension."""
     repo.hold_example("digits")
     slurm.use_torch()
-    slurm.set({"slurm.partition": "low", "run.gpus": 4})
+    slurm.set({"slurm.partition": "low", "run.gpus": 4, "run.timeout": "40s"})
     name = slurm.launch({"run.repo": repo.url, "run.env.EPOCH_SECONDS": 1.5, "run.grace": "40s"})
+    slurm.cli("extend", "--timeout", "1h")
     (job,) = slurm.jobs(name)
     slurm.await_output(name, "epoch  1/30")
     command("scontrol", "update", f"JobId={job}", "TimeLimit=1")
@@ -76,6 +78,7 @@ def test_the_time_limit_and_preemption_requeue_a_run_and_it_resumes(slurm, repo)
     slurm.hurry(name)
     status = slurm.wait()
     assert [attempt["state"] for attempt in status["history"]] == ["interrupted", "interrupted", "succeeded"]
+    assert status["seconds"] > 40
     rows = (slurm.runs / name / "metrics.jsonl").read_text().splitlines()
     assert [json.loads(row)["epoch"] for row in rows] == list(range(1, 31))
 

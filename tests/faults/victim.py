@@ -90,5 +90,5 @@ class Victim:
         assert self.stack.states() == expected
         for name in expected:
             self._check_evidence(name)
-        assert not [name for name in self.ended if processes_with("TRAIN_RUN_NAME", name)], "an orphan"
+        assert not processes_with("TRAIN_RUN_NAME", *self.ended), "an orphan"
         assert {path.name for path in self.stack.runs.glob("[!.]*")} == expected.keys()

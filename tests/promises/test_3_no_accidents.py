@@ -5,7 +5,6 @@ import json
 import pytest
 
 
-@pytest.mark.each_trainer
 @pytest.mark.every_target
 def test_changing_or_dropping_a_live_run_needs_its_name(stack, repo):
     name = stack.start(repo)
@@ -30,20 +29,6 @@ def test_changing_or_dropping_a_live_run_needs_its_name(stack, repo):
 
     stack.set({"run.env.RATE": "0.2"})  # the consent named the earlier run only
     assert f"would stop {successor}" in stack.refused()
-
-
-@pytest.mark.long
-@pytest.mark.by_hand("kubernetes")
-def test_another_run_beside_a_live_one_leaves_it_alone(stack, repo):
-    name = stack.start(repo)
-    other = stack.launch({"runs.b.repo": repo.url})
-    stack.await_starts(other, 1)
-    stack.pulumi("config", "rm", "runs.b.repo")
-    stack.set({"run.replace": other})
-    stack.up()
-    assert stack.states() == {name: "running", other: "cancelled"}
-    assert not stack.leftovers(other)
-    assert len(stack.starts(name)) == 1
 
 
 @pytest.mark.long

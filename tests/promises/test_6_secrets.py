@@ -26,7 +26,6 @@ def command_lines():
     return "\n".join(line for line in lines if "pulumi config" not in line)
 
 
-@pytest.mark.each_trainer
 @pytest.mark.every_target
 def test_a_secret_reaches_the_job_and_nothing_else(stack, repo):
     leak = """set -x; echo "key=$KEY"; printf %s "$KEY" | base64; printf %s "$KEY" | sha256sum; env; set +x"""

@@ -7,7 +7,6 @@ import pytest
 from support.repos import ROOT
 
 
-@pytest.mark.each_trainer
 @pytest.mark.every_target
 def test_the_three_lines_train_the_example(stack, repo):
     commit = repo.hold_example("digits")

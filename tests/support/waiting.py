@@ -12,10 +12,10 @@ def until(condition, what, seconds=120, every=0.1):
     return result
 
 
-def processes_with(variable, value):
+def processes_with(variable, *values):
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if process.environ().get(variable) == value:
+            if process.environ().get(variable) in values:
                 found.append(process)
     return found
