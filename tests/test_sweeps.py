@@ -35,7 +35,7 @@ def lines(stack, name):
 
 @pytest.mark.every_target
 @pytest.mark.long
-@pytest.mark.by_hand("batch", "slurm")
+@pytest.mark.by_hand("kubernetes", "batch", "slurm")
 def test_a_sweep_with_one_failure_is_reported_grown_and_mended(stack, repo):
     repo.commit({"train.sh": TRIAL})
     stack.set({"run.repo": repo.url, "sweep.parallel": 3, **BASE})
