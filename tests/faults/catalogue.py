@@ -105,7 +105,10 @@ def disk_full_in_up(victim):
 
 @fault(LAUNCH)
 def up_that_targets_something_else(victim):
-    assert "Launched" not in victim.stack.up("--target", "**:Runs::runs")
+    """After a `destroy` on a target with a platform, Pulumi refuses it halfway, as `Runs` needs that."""
+    is_refused = victim.stack.target in ("kubernetes", "batch") and "receipt" not in victim.stack.outputs()
+    said = victim.stack.up("--target", "**:Runs::runs", code=None if is_refused else 0)
+    assert ("Launched" in said, "not specified in --target list" in said) == (False, is_refused), said
     victim.stack.up()
 
 
