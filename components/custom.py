@@ -25,7 +25,5 @@ def declare_for_run(name: str, manifest: Json, opts: pulumi.ResourceOptions) -> 
     kept = {key: metadata[key] for key in ("name", "namespace", "labels") if key in metadata}
     # Not for a new object: Pulumi would give it the labels of the one that it replaces.
     ignored = ["spec", "metadata.labels", "metadata.annotations"] if "uid" in metadata else None
-    opts = opts.merge(
-        pulumi.ResourceOptions(ignore_changes=ignored, delete_before_replace=True, retain_on_delete=True)
-    )
+    opts = opts.merge(pulumi.ResourceOptions(ignore_changes=ignored, retain_on_delete=True))
     return declare(name, {**manifest, "metadata": {**kept, "annotations": annotations}}, opts)

@@ -22,7 +22,7 @@ def urn_of(kind: str, name: str) -> str:
 
 
 class RunHandle(pulumi.dynamic.Resource, module="trainstack", name="Run"):
-    """Creating it stages a run. Deleting it returns when the run's processes are gone."""
+    """Creating it stops the run that it replaces, and stages its own. Deleting it stops that one."""
 
     def __init__(
         self,
@@ -37,6 +37,8 @@ class RunHandle(pulumi.dynamic.Resource, module="trainstack", name="Run"):
             props["spec"] = launch.spec.to_json()
         if launch.new_limits:
             props["newLimits"] = True
+        if launch.replaces:
+            props["replaces"] = {one.receipt.name: one.target.location.to_json() for one in launch.replaces}
         if launch.archive:
             props["archive"] = str(launch.archive)
         if secrets:

@@ -3,7 +3,8 @@
 Stack state names this module and class, so neither may ever move. It holds no state, and its
 properties are versioned text. Its resources are of five kinds:
 
-- "run" stages a run, and starts it unless that takes a TrainJob. An update changes its limits.
+- "run" stops the run that it replaces, stages its own, and starts that unless it takes a TrainJob.
+  An update changes its limits.
 - "sweep" is all the runs of a group: a sweep's trials, or runs that wait.
   What an update has to do for them comes in a file.
 - "secret" keeps a stack's secrets in AWS, where Batch jobs get them.
@@ -139,6 +140,8 @@ class Provider(dynamic.ResourceProvider):
 
     def create(self, props: Properties) -> dynamic.CreateResult:
         with _plain_errors():
+            for name, location in (props.get("replaces") or {}).items():
+                _release_run(open_target(Location.from_json(location)), name)
             if props["kind"] == "submission":
                 open_target(_location(props)).mark_submitted(props["name"])
             elif props["kind"] == "secret":
@@ -169,7 +172,10 @@ class Provider(dynamic.ResourceProvider):
             or old != new
             or _olds.get("namespaces") != _news.get("namespaces")
         )
-        return dynamic.DiffResult(bool(replaces) or changed, replaces, delete_before_replace=True)
+        # Pulumi 3.125 corrupts its state when it retries a resource that it has deleted and failed to make
+        # again (pulumi/pulumi#17146). So a new run stops the old one itself.
+        first = _news["kind"] not in ("run", "submission")
+        return dynamic.DiffResult(bool(replaces) or changed, replaces, delete_before_replace=first)
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
         """A secret, a sweep or a run's limits have changed, or the place's name, or a platform's teams."""

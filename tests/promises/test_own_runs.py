@@ -101,6 +101,41 @@ def test_a_launch_that_failed_in_an_update_that_went_on_is_tried_again(local, re
     assert sorted(name[:5] for name in local.states()) == ["dev-a", "dev-b"]
 
 
+def test_a_replacement_that_failed_is_tried_again_and_the_state_stays_whole(local, repo):
+    """The resource of the run that waits depends on that of the one which is replaced."""
+    local.set({"runs.b.after": "a", "runs.b.command": "true"})
+    local.launch({"runs.a.command": "sleep 600"})
+    first = local.by_id()["a"]["name"]
+    local.pulumi("config", "rm", "runs.a.command")
+    local.set({"runs.a.repo": repo.url, "run.replace": first})
+    shutil.rmtree(local.tmp / "home" / "code", ignore_errors=True)
+    (local.tmp / "home" / "code").touch()  # where archives must go
+    local.up(code=None)
+    assert not local.leftovers(first)
+    (local.tmp / "home" / "code").unlink()
+    local.up()
+    local.await_starts(local.by_id()["a"]["name"], 1)
+    local.unchanged()
+    local.destroy()
+    assert list(local.states().values()) == ["cancelled"] * 4
+
+
+@pytest.mark.bed
+def test_a_trainjob_that_was_refused_is_tried_again_and_the_state_stays_whole(cluster, kube):
+    first = cluster.launch({"run.command": "true"})
+    cluster.wait(first)
+    runtimes = "count/trainingruntimes.trainer.kubeflow.org"
+    kube("create", "quota", "full", f"--hard={runtimes}=0")
+    cluster.set({"run.attempt": 2})
+    assert "quota" in cluster.up(code=None)
+    kube("delete", "quota", "full")
+    second = cluster.launch({})
+    cluster.wait(second)
+    cluster.unchanged()
+    assert cluster.states() == {first: "succeeded", second: "succeeded"}
+    assert kube.names("trainjobs") == [second]
+
+
 def test_replacing_everything_keeps_the_new_run_and_replacing_runs_alone_kills_none(local, repo):
     name = local.start(repo)
     local.up("--replace", "**:Runs::runs")

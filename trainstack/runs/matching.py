@@ -27,6 +27,7 @@ class Launch:
     new: bool = False
     to_submit: bool = False  # new, or left unsubmitted by an interrupted update
     new_limits: bool = False  # it is live, and the spec has a timeout or budget that the run has yet to get
+    replaces: tuple["Held", ...] = ()  # the runs with its id, which must stop before it starts
 
 
 @dataclass(frozen=True)

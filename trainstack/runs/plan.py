@@ -84,6 +84,14 @@ def _warn_of_unordered(launches: list[Launch], held: list[Held], findings: Findi
                 )
 
 
+def _with_predecessors(launches: list[Launch], dropped: list[Held]) -> list[Launch]:
+    """A group's resource stops its own runs."""
+    by_id: dict[str, list[Held]] = {}
+    for one in (one for one in dropped if one.status and not one.receipt.group):
+        by_id.setdefault(one.receipt.id, []).append(one)
+    return [replace(one, replaces=tuple(by_id.get(one.request.id, ()))) for one in launches]
+
+
 def plan(
     requests: Sequence[RunRequest],
     site: Site,
@@ -167,7 +175,7 @@ def plan(
         )
     groups = sorted({one.receipt.group for one in launches} - {""})
     return Plan(
-        launches,
+        _with_predecessors(launches, dropped),
         dropped,
         sweep,
         {one: _group_work(one, launches, held, dropped, site, sweep) for one in groups},
