@@ -54,6 +54,7 @@ def test_an_edited_folder_and_a_rotated_secret_leave_the_run_alone(stack, repo):
 @pytest.mark.every_target
 @pytest.mark.by_hand("batch")
 @pytest.mark.long
+@pytest.mark.each_release
 def test_a_stack_of_the_first_release_with_live_runs_and_a_sweep_upgrades_with_no_change(stack, repo):
     release = stack.tmp / "release"
     release.mkdir()

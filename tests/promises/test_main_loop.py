@@ -8,6 +8,7 @@ from support.repos import ROOT
 
 
 @pytest.mark.every_target
+@pytest.mark.each_release
 def test_the_three_lines_train_the_example(stack, repo):
     commit = repo.hold_example("digits")
     stack.use_torch()
