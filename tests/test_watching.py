@@ -132,11 +132,13 @@ def test_a_sweep_sends_one_summary(stack, receiver):
 
 
 @pytest.mark.bed
-def test_a_run_that_cannot_start_gives_its_node_back(cluster, kube):
+def test_a_run_that_cannot_start_gives_its_node_back(cluster, kube, receiver):
+    notify(cluster, receiver)
     cluster.set(
         {"kubernetes.pod.restricted": "true", "defaults.startTimeout": "1s", "defaults.command": "true"}
     )
     cluster.set({"runs.wrong.image": "absent.invalid/none:1", "runs.waits.pod.nodeSelector.absent": "node"})
+    cluster.set({"runs.wrong.nodes": 2})
     cluster.up()
     waits, wrong = sorted(cluster.states())
     until(lambda: cluster.states()[wrong] == "failed", "the check, which comes each minute", 180, every=2)
@@ -145,6 +147,8 @@ def test_a_run_that_cannot_start_gives_its_node_back(cluster, kube):
     assert "absent.invalid/none:1" in status["reason"]
     until(lambda: not cluster.leftovers(wrong), "its pod to go")
     assert cluster.states()[waits] == "queued"
+    notice = receiver.await_event("ended")
+    assert (notice["run"], notice["state"], notice["cause"]) == (wrong, "failed", "image-pull")
 
     (check,) = kube.names("cronjobs")
     cluster.cli("kill", waits)
@@ -155,3 +159,4 @@ def test_a_run_that_cannot_start_gives_its_node_back(cluster, kube):
         name for name in kube.names("cronjobs,roles,serviceaccounts,configmaps") if "starts" in name
     ] == []
     assert cluster.states()[wrong] == "failed"
+    assert receiver.notices == [notice]

@@ -49,8 +49,7 @@ class Host:
     needs_backstop: bool = False  # nothing else would end a runner that hangs, and its machine costs money
 
     def __post_init__(self) -> None:
-        self.notify_url, events = (self.secrets.get(name, "") for name in NOTIFY)
-        self.notify_events = events.split(",") if self.notify_url else []
+        self.notify_url, self.notify_events = notify_settings(self.secrets)
         self.secrets = {name: value for name, value in self.secrets.items() if name not in NOTIFY}
 
     def masked(self) -> list[str]:
@@ -196,6 +195,12 @@ def instance_type() -> str | None:
         return (firmware / "product_name").read_text().strip() if on_ec2 else None
     except OSError:
         return None
+
+
+def notify_settings(secrets: dict[str, str]) -> tuple[str, list[str]]:
+    """The URL that notices go to, and the events that it wants: none, if there is no URL."""
+    url, events = (secrets.get(name, "") for name in NOTIFY)
+    return url, events.split(",") if url else []
 
 
 def complain(message: str) -> None:

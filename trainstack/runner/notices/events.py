@@ -87,10 +87,7 @@ class Notices:
         if self._spec["trial"]:
             self._sum_up_sweep()
             return
-        cause = f" ({progress['cause']})" if progress.get("cause") else ""
-        reason = f": {progress['reason']}" if progress.get("reason") else ""
-        stood = texts.where_it_stood(attempts[-1]) if attempts else ""
-        self._tell("ended", "ended", progress, f"{progress['state']}{cause}{reason}.{stood}")
+        self._tell("ended", "ended", progress, texts.how_it_ended(progress))
 
     def warn_of_limit(self, progress: Json, limit: float, left: float, limited_by: str) -> None:
         if 0 < left <= limit_lead(limit):

@@ -18,7 +18,7 @@ PAUSES = (0.5, 2.0)  # before the second and third try
 LAST_WAIT = 8.0  # for those that are unsent when the runner leaves
 
 
-def _post(url: str, notice: Json) -> str:
+def post(url: str, notice: Json) -> str:
     """Why it was not delivered, or nothing. It is tried again only if it surely was not taken."""
     import http.client
     import urllib.error
@@ -66,7 +66,7 @@ class Sender:
             with contextlib.suppress(OSError):  # a run whose storage has failed is worth a notice too
                 files.make_folder(mark.parent)
                 is_first = files.claim(mark, {})
-            if is_first and (failure := _post(self._url, notice)):
+            if is_first and (failure := post(self._url, notice)):
                 self._warn(failure)
 
     def close(self) -> None:

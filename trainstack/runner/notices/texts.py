@@ -56,6 +56,13 @@ def where_it_stood(attempt: Json) -> str:
     return f" First to look at: {first['who'][0]}, at {first['place']}."
 
 
+def how_it_ended(progress: Json) -> str:
+    cause = f" ({progress['cause']})" if progress.get("cause") else ""
+    reason = f": {progress['reason']}" if progress.get("reason") else ""
+    stood = where_it_stood(progress["attempts"][-1]) if progress["attempts"] else ""
+    return f"{progress['state']}{cause}{reason}.{stood}"
+
+
 def about_sweep(spec: Json, records: list[Json]) -> Json:
     """A trial that was launched again counts as it ended last, but all that it cost counts."""
     latest = {

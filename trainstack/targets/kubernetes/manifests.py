@@ -26,6 +26,7 @@ from .rules import with_rules
 RUNNER = ("python3", "-I", str(BOOTSTRAP / "runner.pyz"))
 INLINE_CODE_LIMIT = 512 << 10  # a ConfigMap holds 1 MiB in all
 NO_WAIT = "no-wait.sh"  # see ray_job
+Volumes = tuple[list[Json], list[Json]]  # and their mounts
 
 
 def pod_of(spec: RunSpec) -> PodSpec:
@@ -133,7 +134,7 @@ def account(metadata: Json, namespace: str, rules: list[Json]) -> list[tuple[Kin
     ]
 
 
-def claim_volumes(claims: dict[str, str]) -> tuple[list[Json], list[Json]]:
+def claim_volumes(claims: dict[str, str]) -> Volumes:
     """One volume for each claim, however many places it is mounted at."""
     names = {claim: place for place, claim in reversed(claims.items())}
     volumes = [
@@ -144,7 +145,7 @@ def claim_volumes(claims: dict[str, str]) -> tuple[list[Json], list[Json]]:
     return volumes, [{"name": names[claim], "mountPath": f"/{place}"} for place, claim in claims.items()]
 
 
-def secret_volumes(pod: PodSpec) -> tuple[list[Json], list[Json]]:
+def secret_volumes(pod: PodSpec) -> Volumes:
     names = list(enumerate([*pod.secrets, *pod.own_secrets]))
     volumes = [
         {"name": f"secret-{index}", "secret": {"secretName": name, "optional": name in pod.own_secrets}}
@@ -155,7 +156,7 @@ def secret_volumes(pod: PodSpec) -> tuple[list[Json], list[Json]]:
     ]
 
 
-def _volumes(spec: RunSpec) -> tuple[list[Json], list[Json]]:
+def _volumes(spec: RunSpec) -> Volumes:
     pod = pod_of(spec)
     volumes, mounts = claim_volumes(pod.claims)
 

@@ -1,12 +1,30 @@
 """A small pod in which the runner serves other runs, as a dispatcher or a check of their starts. Pure."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from ...model.spec import PodSpec
 from ...runner.files import Json
-from ...runner.hosts.base import MOUNTS
+from ...runner.hosts.base import MOUNTS, NOTIFY
 from ...runner.hosts.pod.host import BOOTSTRAP, WORK
-from .manifests import RUNNER, claim_volumes, secret_volumes
+from .manifests import RUNNER, Volumes, claim_volumes, secret_volumes
 from .pools import cpu_toleration
 from .rules import with_rules
+
+
+def run_volumes(pod: PodSpec) -> list[Volumes]:
+    """A run's claims and secrets, and a folder to work in."""
+    claims = {mount: claim for mount, claim in pod.claims.items() if mount in MOUNTS}
+    work = [{"name": "work", "emptyDir": {}}], [{"name": "work", "mountPath": str(WORK)}]
+    return [claim_volumes(claims), secret_volumes(pod), work]
+
+
+def notify_volumes(pod: PodSpec) -> Volumes:
+    """Where notices go, and none of the other secrets."""
+    volumes, mounts = secret_volumes(replace(pod, secrets=()))
+    for one in volumes:
+        one["secret"]["items"] = [{"key": key, "path": key} for key in NOTIFY]
+    return volumes, mounts
 
 
 def runner_pod(
@@ -16,20 +34,14 @@ def runner_pod(
     account: str,
     runner: str,
     labels: Json,
-    with_files: bool = False,
+    further: Sequence[Volumes] = (),
 ) -> Json:
-    """Its `metadata` and `spec`. `pod` is that of a run, and `runner` the ConfigMap that holds the runner.
-
-    `with_files` gives it the run's claims and secrets.
-    """
+    """Its `metadata` and `spec`. `pod` is that of a run, and `runner` the ConfigMap that holds the runner."""
     volumes: list[Json] = [{"name": "runner", "configMap": {"name": runner}}]
     mounts = [{"name": "runner", "mountPath": str(BOOTSTRAP)}]
-    if with_files:
-        claims = {mount: claim for mount, claim in pod.claims.items() if mount in MOUNTS}
-        work = [{"name": "work", "emptyDir": {}}], [{"name": "work", "mountPath": str(WORK)}]
-        for more, their_mounts in (claim_volumes(claims), secret_volumes(pod), work):
-            volumes += more
-            mounts += their_mounts
+    for more, their_mounts in further:
+        volumes += more
+        mounts += their_mounts
     container = {
         "name": name,
         "image": pod.helper_image,

@@ -9,7 +9,7 @@ from ...model.spec import RunSpec
 from ...runner.files import Json
 from . import kinds, manifests, rights
 from .kinds import Kind
-from .runner_pod import runner_pod
+from .runner_pod import notify_volumes, runner_pod
 
 if TYPE_CHECKING:
     from .api import Api
@@ -41,10 +41,9 @@ def _support(spec: RunSpec) -> list[tuple[Kind, Json]]:
 
 
 def _cron_job(spec: RunSpec, minutes: int) -> Json:
-    name = _name(spec.scope)
-    template = runner_pod(
-        manifests.pod_of(spec), "check", ["starts", spec.scope, name], name, name, kinds.MANAGED
-    )
+    name, pod = _name(spec.scope), manifests.pod_of(spec)
+    words = ["starts", spec.scope, name]
+    template = runner_pod(pod, "check", words, name, name, kinds.MANAGED, [notify_volumes(pod)])
     template["spec"]["restartPolicy"] = "Never"
     job = {"backoffLimit": 0, "activeDeadlineSeconds": 240, "template": template}
     return kinds.CRON_JOB.new(

@@ -15,7 +15,7 @@ from . import kinds, manifests, rights
 from .jobs import job_objects
 from .kinds import Kind
 from .pods import condition
-from .runner_pod import runner_pod
+from .runner_pod import run_volumes, runner_pod
 from .target import KubernetesTarget
 
 FEEDER_RIGHTS: dict[Kind, tuple[str, ...]] = {
@@ -48,9 +48,9 @@ def _metadata(name: str, sweep: str) -> Json:
 def _feeder(work: SweepWork, plan: Json, run: RunSpec) -> list[tuple[Kind, Json]]:
     name, pod = feeder_name(work.sweep), manifests.pod_of(run)
     metadata, runner = _metadata(name, work.sweep), manifests.shared_runner_name(work.sweep)
-    with_files = bool(work.search or work.followed)
+    volumes = run_volumes(pod) if work.search or work.followed else []
     template = runner_pod(
-        pod, "feeder", ["feed", "pod", work.sweep], name, runner, metadata["labels"], with_files
+        pod, "feeder", ["feed", "pod", work.sweep], name, runner, metadata["labels"], volumes
     )
     return [
         (kinds.CONFIG_MAP, kinds.CONFIG_MAP.new(metadata, data={"plan": pack(plan)})),

@@ -12,7 +12,10 @@ import time
 
 from ...durations import show_seconds
 from ...files import Json
+from ...notices import sender, texts
+from ..base import complain, notify_settings
 from .api import ACCOUNT, call, has_ended, items, job_path, record_name
+from .host import mounted_secrets
 
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 CREATION_FAILURES = ("CreateContainerConfigError", "CreateContainerError")
@@ -46,6 +49,14 @@ def failure_of(pod: Json, events: list[Json]) -> tuple[str, str, float] | None:
     return cause, said, _seconds(first)
 
 
+def _tell(spec: Json, progress: Json) -> None:
+    url, events = notify_settings(mounted_secrets())
+    if "ended" in events and not spec.get("trial"):
+        notice = texts.about_run("ended", spec, progress, texts.how_it_ended(progress))
+        if failure := sender.post(url, notice):
+            complain(f"the notice of {spec['name']} was not delivered: {failure}")
+
+
 def _check(namespace: str, pod: Json) -> None:
     about = f"involvedObject.uid={pod['metadata']['uid']}"
     failure = failure_of(pod, list(items(f"/api/v1/{namespace}/events", fieldSelector=about)))
@@ -67,6 +78,8 @@ def _check(namespace: str, pod: Json) -> None:
         call("PATCH", path, {"data": {"failed": json.dumps(ending)}}, timeout=30)
         job = job_path(spec["framework"], namespace)
         call("DELETE", f"{job}/{name}?propagationPolicy=Background", timeout=30)
+        if "failed" not in record["data"]:  # each of its pods comes here
+            _tell(spec, {"attempts": [], **json.loads(record["data"].get("progress", "{}")), **ending})
 
 
 def _has_live_runs(namespace: str, selector: str) -> bool:
