@@ -11,8 +11,10 @@ from trainstack.errors import Findings
 from trainstack.hardware.library import Library
 from trainstack.model.location import Location
 from trainstack.model.record import final_progress
+from trainstack.runner.hosts.base import NOTIFY
 from trainstack.targets import open_target
 from trainstack.targets.kubernetes import kinds, manifests, pools
+from trainstack.targets.kubernetes.runner_pod import notify_volumes
 from trainstack.targets.kubernetes.status import status_of
 
 KARPENTER = {"target": "kubernetes", "kubernetes.clusterName": "c"}
@@ -50,6 +52,15 @@ def test_pods_are_pinned_unless_our_own_spot_pool_protects_them(tmp_path, settin
     pod = pod_template(make_spec(tmp_path, settings, command="x", profile="gpus", spot=spot)[0])
     assert ("karpenter.sh/do-not-disrupt" in pod["metadata"].get("annotations", {})) == pinned
     assert pod["spec"]["nodeSelector"]["karpenter.sh/capacity-type"] == ("spot" if spot else "on-demand")
+
+
+def test_the_start_check_is_given_no_secret_but_where_notices_go(tmp_path):
+    pod = manifests.pod_of(make_spec(tmp_path, KARPENTER | {"kubernetes.secrets": "theirs"}, command="x")[0])
+    assert pod.secrets == ("theirs",)
+    secrets = [volume["secret"] for volume in notify_volumes(pod)[0]]
+    assert {secret["secretName"]: [item["key"] for item in secret["items"]] for secret in secrets} == {
+        pod.own_secrets[0]: list(NOTIFY)
+    }
 
 
 def test_users_text_is_safe_from_kubernetes_expansion(tmp_path):

@@ -1,7 +1,6 @@
 """A small pod in which the runner serves other runs, as a dispatcher or a check of their starts. Pure."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ...model.spec import PodSpec
 from ...runner.files import Json
@@ -21,7 +20,7 @@ def run_volumes(pod: PodSpec) -> list[Volumes]:
 
 def notify_volumes(pod: PodSpec) -> Volumes:
     """Where notices go, and none of the other secrets."""
-    volumes, mounts = secret_volumes(replace(pod, secrets=()))
+    volumes, mounts = secret_volumes(pod.replace(secrets=()))
     for one in volumes:
         one["secret"]["items"] = [{"key": key, "path": key} for key in NOTIFY]
     return volumes, mounts
