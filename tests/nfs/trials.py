@@ -99,6 +99,9 @@ def quick_changes(count):
     for number in range(count):
         mine, theirs = (RunFolder(client / f"quick-{number}") for client in CLIENTS[:2])
         files.make_folder(theirs.path / "attempts")
+        # A running node has listed it often. At only the second listing, Linux 6.1 may not ask the server.
+        for _ in range(2):
+            files.names(mine.path)
         Path.replace = lambda path, target, mine=mine: (files.names(mine.path), replace(path, target))
         theirs.ask_to_cancel("enough")
         expect("cancel" in files.names(mine.path), "a listing that was cached hid a stop")
