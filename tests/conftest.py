@@ -1,7 +1,9 @@
 import contextlib
+import fcntl
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -146,6 +148,14 @@ def batch(tmp_path, aws):
 @pytest.fixture
 def slurm(tmp_path):
     yield from _open(SlurmStack, tmp_path)
+
+
+@pytest.fixture
+def preempting_node():
+    """Slurm's partitions `low` and `urgent` share one node, so tests take turns with it."""
+    with Path(os.environ["TESTBED_STATE"], "preempting-node.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 @pytest.fixture

@@ -100,6 +100,7 @@ def test_cycles_and_unknown_ids_are_mistakes(local):
 
 
 @pytest.mark.bed
+@pytest.mark.usefixtures("preempting_node")
 def test_fallback_on_slurm_by_a_direct_launch(slurm, repo):
     (slurm.root / "profiles").mkdir()
     for name, gpus in {"whole": 4, "part": 1}.items():

@@ -51,6 +51,7 @@ def test_options_reach_slurm_and_its_refusal_reaches_the_preview(slurm, repo):
     assert slurm.jobs(name) == [other]
 
 
+@pytest.mark.usefixtures("preempting_node")
 def test_the_time_limit_and_preemption_requeue_a_run_and_it_resumes(slurm, repo):
     """Its epochs take longer than its first timeout, so its last attempt must know of the extension."""
     repo.hold_example("digits")
