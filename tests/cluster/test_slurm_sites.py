@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.slurm import slurm as command
-from support.waiting import processes_with, until
+from support.waiting import matching, processes_with, until
 
 from testbed.accounting import strict_cluster
 from testbed.cluster import Cluster
@@ -98,9 +98,10 @@ def test_an_sbatch_script_runs_once_and_each_task_has_its_time_to_save(slurm, re
 
     # The tasks end by themselves, the script fails, and its retry has the nodes to itself.
     (slurm.checkpoints(name) / "finish").touch()
-    for process in processes_with("TRAIN_RUN_NAME", name):
-        if process.cmdline()[-1:] == ["task.py"]:
-            process.kill()
+    for process in matching(
+        processes_with("TRAIN_RUN_NAME", name), lambda one: one.cmdline()[-1:] == ["task.py"]
+    ):
+        process.kill()
     run = slurm.wait(name, code=1)
     assert [attempt["state"] for attempt in run["history"]] == ["interrupted", "failed", "failed"]
     assert (run["exit_code"], slurm.cli("logs").count("next\n")) == (3, 2)

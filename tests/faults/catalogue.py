@@ -4,7 +4,7 @@ import re
 import time
 
 import harm
-from support.waiting import processes_with, until
+from support.waiting import matching, processes_with, until
 
 LAUNCH, LIVE, END = {}, {}, {}
 OUTAGES = {
@@ -276,7 +276,7 @@ def down_in_destroy(victim, down):
 def every_runner_killed(victim):
     folder = str(victim.stack.runs / victim.name)
     own = processes_with("TRAINSTACK_RUN_FOLDER", folder)
-    harm.kill_all([one for one in own if "TRAIN_RUN_NAME" not in one.environ()])
+    harm.kill_all(matching(own, lambda one: "TRAIN_RUN_NAME" not in one.environ()))
     victim.check()  # the script lives on, and `ps` shows it
     victim.stack.cli("kill", victim.name)
     _destroyed(victim)

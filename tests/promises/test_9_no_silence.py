@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.waiting import until
+from support.waiting import matching, processes_with, until
 
 from testbed import images
 
@@ -32,12 +32,9 @@ def test_a_killed_pod_resumes_and_the_files_that_went_with_it_are_warned_of(clus
     cluster.await_starts(name, 2)
     until(lambda: cluster.status()["attempts"], "its record to have the attempt", every=1)
     assert cluster.status()["warnings"] == []
-    script = next(
-        one
-        for one in cluster.leftovers(name)
-        if not isinstance(one, str)
-        and one.environ()["TRAIN_NODE_RANK"] == "0"
-        and "train.sh" in one.cmdline()[-1]
+    script, *_ = matching(
+        processes_with("TRAIN_RUN_NAME", name),
+        lambda one: one.environ().get("TRAIN_NODE_RANK") == "0" and "train.sh" in "".join(one.cmdline()[-1:]),
     )
     next(one for one in script.parents() if one.cmdline()[-1:] == ["pod"]).kill()
     cluster.await_starts(name, 4)

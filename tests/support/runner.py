@@ -11,7 +11,7 @@ from trainstack.runs.outcome import warnings_of
 from trainstack.targets import open_target
 
 from .runs import make_spec
-from .waiting import processes_with, until
+from .waiting import matching, processes_with, until
 
 # As the runner, but giving up on a silent node after 2 s.
 IMPATIENT = """
@@ -56,7 +56,7 @@ class Bench:
         return processes_with("TEST_FOLDER", str(self.tmp))
 
     def runners(self):
-        return [one for one in self.processes() if str(self.folder.runner) in one.cmdline()]
+        return matching(self.processes(), lambda one: str(self.folder.runner) in one.cmdline())
 
     def log(self, rank=0, attempt=1):
         return self.folder.log(rank, attempt).read_text()

@@ -11,7 +11,7 @@ from pathlib import Path
 from testbed.slurm import PROGRAMS, TEAM, USERS
 
 from .stacks import Stack
-from .waiting import processes_with, until
+from .waiting import matching, processes_with, until
 
 
 def slurm(*command):
@@ -79,14 +79,15 @@ class SlurmStack(Stack):
         slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
 
     def runner(self, name, rank=0):
-        own = (one for one in processes_with("SLURM_JOB_NAME", name) if "srun" not in one.name())
-        (runner,) = (
-            one
-            for one in own
-            if one.cmdline()[-3:-2] == ["slurm"]
-            and one.environ()["SLURM_PROCID"] == str(rank)
-            and one.parent().cmdline() == one.cmdline()  # which guards it
-        )
+        def is_runner(one):
+            return (
+                "srun" not in one.name()
+                and one.cmdline()[-3:-2] == ["slurm"]
+                and one.environ()["SLURM_PROCID"] == str(rank)
+                and one.parent().cmdline() == one.cmdline()  # which guards it
+            )
+
+        (runner,) = matching(processes_with("SLURM_JOB_NAME", name), is_runner)
         return runner
 
     def interrupt(self, name, rank=0):

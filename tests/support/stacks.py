@@ -16,7 +16,7 @@ from testbed import images
 from .kube import Kube
 from .repos import ROOT
 from .terminal import Terminal
-from .waiting import processes_with, until
+from .waiting import matching, processes_with, until
 
 CLI = Path(sys.executable).with_name("trainstack")
 
@@ -213,7 +213,9 @@ class LocalStack(Stack):
 
     def runner(self, name, rank=0):
         own = processes_with("TRAINSTACK_RUN_FOLDER", str(self.runs / name))
-        (runner,) = (one for one in own if one.cmdline()[-3:] == ["local", str(self.runs / name), str(rank)])
+        (runner,) = matching(
+            own, lambda one: one.cmdline()[-3:] == ["local", str(self.runs / name), str(rank)]
+        )
         return runner
 
     def interrupt(self, name, rank=0):
@@ -276,7 +278,7 @@ class KubernetesStack(Stack):
     def runner(self, name):
         """The first process of its one container."""
         own = processes_with("TRAIN_RUN_NAME", name)
-        (runner,) = {one.parent() for one in own} - set(own)
+        (runner,) = {one.parent() for one in matching(own, lambda one: one.parent() not in own)}
         return runner
 
     def interrupt(self, name, rank=0):

@@ -12,10 +12,15 @@ def until(condition, what, seconds=120, every=0.1):
     return result
 
 
-def processes_with(variable, *values):
+def matching(processes, condition):
+    """Leaves out any that ends while it is looked at, as a script's `sleep` does."""
     found = []
-    for process in psutil.process_iter():
+    for process in processes:
         with contextlib.suppress(psutil.Error):
-            if process.environ().get(variable) in values:
+            if condition(process):
                 found.append(process)
     return found
+
+
+def processes_with(variable, *values):
+    return matching(psutil.process_iter(), lambda one: one.environ().get(variable) in values)
