@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 from support.slurm import slurm
-from support.waiting import until
+from support.waiting import matching, until
 
 
 def begin(stack, verb):
@@ -44,9 +44,8 @@ def crash(engine, plugins):
     family = []
     with contextlib.suppress(psutil.Error):
         engine.suspend()
-        for process in engine.children(recursive=True) if plugins else ():
-            with contextlib.suppress(psutil.Error):
-                family += [process] * ("TRAINSTACK_RUN_FOLDER" not in process.environ())
+        children = engine.children(recursive=True) if plugins else ()
+        family = matching(children, lambda one: "TRAINSTACK_RUN_FOLDER" not in one.environ())
     running = engine.poll() is None
     kill_all([engine, *family] if running else [])
     engine.wait()
